@@ -1,0 +1,141 @@
+//! The file that holds one translation: a header page, the code, then the branch table.
+//!
+//! Addresses are the ELF file's own virtual addresses. The code sits at a fixed distance from the
+//! library, so an image serves any load address without relocation.
+
+use crate::layout::PAGE;
+use std::ops::Range;
+
+const MAGIC: [u8; 8] = *b"BHIMAGE1";
+
+/// Fills the code's last page. It is `hlt`, which faults.
+pub const FILL: u8 = 0xf4;
+
+/// The highest address that an image may reach, which keeps every direct branch within `rel32`.
+pub const MAX_ADDRESS: u32 = 1 << 31;
+
+/// Where an image's parts belong. Every field is a multiple of the page size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// The first address that the branch table covers: the start of the stock code.
+    pub text_start: u32,
+    pub text_len: u32,
+    /// The address of the translated code. It lies past all of the library's segments.
+    pub code_start: u32,
+    pub code_len: u32,
+}
+
+impl Header {
+    /// The code's place in the file.
+    pub fn code_bytes(&self) -> Range<usize> {
+        PAGE as usize..PAGE as usize + self.code_len as usize
+    }
+
+    /// The table's place in the file.
+    pub fn table_bytes(&self) -> Range<usize> {
+        let start = self.code_bytes().end;
+        start..start + 4 * self.text_len as usize
+    }
+
+    /// The address just past the translated code.
+    pub fn end(&self) -> u32 {
+        self.code_start + self.code_len
+    }
+
+    fn is_well_formed(&self) -> bool {
+        let fields = [self.text_start, self.text_len, self.code_start, self.code_len];
+        fields.iter().all(|field| field % PAGE == 0 && *field < MAX_ADDRESS)
+            && self.text_len > 0
+            && self.code_len > 0
+            && self.text_start + self.text_len <= self.code_start
+            && self.end() <= MAX_ADDRESS
+    }
+}
+
+/// A view of an image's bytes. It says nothing of whether the code is safe.
+#[derive(Clone, Copy, Debug)]
+pub struct Image<'a> {
+    pub header: Header,
+    pub code: &'a [u8],
+    /// One little-endian word for each byte of stock code: the distance from that byte's address
+    /// to its translation's, or zero where an indirect branch must fault.
+    pub table: &'a [[u8; 4]],
+}
+
+impl<'a> Image<'a> {
+    /// Splits an image file into its parts. Bytes after the table are ignored.
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (words, _) = bytes.strip_prefix(&MAGIC)?.as_chunks::<4>();
+        let [text_start, text_len, code_start, code_len] =
+            words.first_chunk::<4>()?.map(u32::from_le_bytes);
+        let header = Header { text_start, text_len, code_start, code_len };
+        if !header.is_well_formed() {
+            return None;
+        }
+        Some(Self {
+            header,
+            code: bytes.get(header.code_bytes())?,
+            table: bytes.get(header.table_bytes())?.as_chunks().0,
+        })
+    }
+
+    /// The offset in the code at which the stock instruction at `address` begins.
+    pub fn entry(&self, address: u32) -> Option<u32> {
+        let index = address.checked_sub(self.header.text_start)?;
+        let distance = u32::from_le_bytes(*self.table.get(index as usize)?);
+        (distance != 0).then(|| address.wrapping_add(distance).wrapping_sub(self.header.code_start))
+    }
+}
+
+/// Writes an image file. `text` and `code_start` are page-aligned, and each entry pairs an address
+/// in `text` with an offset in `code`.
+pub fn build(
+    text: Range<u32>,
+    code_start: u32,
+    code: &[u8],
+    entries: impl IntoIterator<Item = (u32, u32)>,
+) -> Vec<u8> {
+    let header = Header {
+        text_start: text.start,
+        text_len: text.end - text.start,
+        code_start,
+        // At least one byte of fill, so that nothing runs off the end.
+        code_len: (code.len() as u32 + 1).next_multiple_of(PAGE),
+    };
+    let mut bytes = vec![0; header.table_bytes().end];
+    let fields = [header.text_start, header.text_len, header.code_start, header.code_len];
+    let start = [&MAGIC, fields.map(u32::to_le_bytes).as_flattened()].concat();
+    bytes[..start.len()].copy_from_slice(&start);
+
+    let (used, rest) = bytes[header.code_bytes()].split_at_mut(code.len());
+    used.copy_from_slice(code);
+    rest.fill(FILL);
+
+    let (table, _) = bytes[header.table_bytes()].as_chunks_mut::<4>();
+    for (address, offset) in entries {
+        table[(address - text.start) as usize] = (code_start + offset - address).to_le_bytes();
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_reads_back() {
+        let bytes = build(0x1000..0x2000, 0x5000, &[0x90, 0x90], [(0x1010, 1)]);
+        let image = Image::parse(&bytes).unwrap();
+        assert_eq!(image.code[..3], [0x90, 0x90, FILL]);
+        assert_eq!(image.entry(0x1010), Some(1));
+        assert_eq!([0xfff, 0x1011, 0x2000].map(|at| image.entry(at)), [None; 3]);
+    }
+
+    #[test]
+    fn truncated_and_overlapping_images_are_refused() {
+        let bytes = build(0x1000..0x3000, 0x3000, &[], []);
+        assert!(Image::parse(&bytes).is_some());
+        assert!(Image::parse(&bytes[..bytes.len() - 1]).is_none());
+        assert!(Image::parse(&build(0x1000..0x3000, 0x2000, &[], [])).is_none());
+    }
+}

@@ -1,0 +1,1 @@
+//! Measures protected programs beside native ones.

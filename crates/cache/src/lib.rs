@@ -1,0 +1,1 @@
+//! Keeps translations and stand-ins on disk.

@@ -1,0 +1,1 @@
+//! Compiles contracts to tables.

@@ -1,0 +1,1 @@
+//! Reads and finds libraries, and writes their stand-ins.

@@ -1,0 +1,1 @@
+//! Windows, gates, the broker and rewind.

@@ -1,0 +1,1 @@
+//! Rewrites x86-64 code to stay inside a window.
