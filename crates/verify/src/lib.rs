@@ -1,1 +1,107 @@
-//! Accepts or rejects translated code.
+//! Accepts or rejects translated code. `docs/verifier.md` has the rules and why they suffice.
+
+#![forbid(unsafe_code)]
+
+mod allow;
+mod instruction;
+mod offsets;
+mod operand;
+mod prefix;
+mod rule;
+mod sequence;
+mod slot;
+
+pub use rule::{Rejection, Rule};
+
+use bulkhead_abi::image::Image;
+use instruction::Role;
+use offsets::Offsets;
+use sequence::Tracker;
+
+/// An image that keeps every rule. Only [`verify`] makes one.
+///
+/// ```compile_fail,E0451
+/// fn forge(image: bulkhead_abi::image::Image) -> bulkhead_verify::Verified {
+///     bulkhead_verify::Verified { image, instructions: 1 }
+/// }
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Verified<'a> {
+    image: Image<'a>,
+    instructions: usize,
+}
+
+impl<'a> Verified<'a> {
+    /// The very bytes that were checked.
+    pub fn image(&self) -> Image<'a> {
+        self.image
+    }
+
+    /// How many instructions were checked, fill included.
+    pub fn instructions(&self) -> usize {
+        self.instructions
+    }
+}
+
+/// Checks an image's code and branch table. The verdict is about these bytes alone, so whatever is
+/// mapped afterwards must be a file that nobody can have changed.
+pub fn verify(image_bytes: &[u8]) -> Result<Verified<'_>, Rejection> {
+    let image = Image::parse(image_bytes).ok_or(Rejection { rule: Rule::Header, offset: 0 })?;
+    let (starts, instructions) = check_code(&image)?;
+    check_table(&image, &starts)?;
+    Ok(Verified { image, instructions })
+}
+
+/// Returns the offsets at which control may arrive, and the number of instructions.
+fn check_code(image: &Image) -> Result<(Offsets, usize), Rejection> {
+    let code = image.code;
+    let reject = |rule, at| Rejection { rule, offset: image.header.code_bytes().start + at };
+    let mut starts = Offsets::below(code.len());
+    let mut targets = Offsets::below(code.len());
+    let mut tracker = Tracker::default();
+    let mut count = 0;
+    let mut at = 0;
+    loop {
+        let instruction = instruction::check(&code[at..]).map_err(|rule| reject(rule, at))?;
+        let next = at + usize::from(instruction.len);
+        count += 1;
+
+        match tracker.advance(instruction, at).map_err(|rule| reject(rule, at))? {
+            None => starts.insert(at),
+            Some(sequence) => starts.remove(sequence + 1..at),
+        }
+        if let Role::Jump(distance) | Role::Branch(distance) = instruction.role {
+            let target = next.checked_add_signed(distance as isize).filter(|to| *to < code.len());
+            targets.insert(target.ok_or(reject(Rule::BranchRange, at))?);
+        }
+        if next < code.len() {
+            at = next;
+        } else if instruction.role.falls_through() {
+            return Err(reject(Rule::End, at));
+        } else {
+            break;
+        }
+    }
+    match targets.first_outside(&starts) {
+        Some(target) => Err(reject(Rule::BranchTarget, target)),
+        None => Ok((starts, count)),
+    }
+}
+
+fn check_table(image: &Image, starts: &Offsets) -> Result<(), Rejection> {
+    let header = image.header;
+    let first = header.text_start.wrapping_sub(header.code_start);
+    let is_bad = |(index, entry): (usize, &[u8; 4])| {
+        let distance = u32::from_le_bytes(*entry);
+        // The lookup adds in 32 bits, so this wraps as it does.
+        let target = first.wrapping_add(index as u32).wrapping_add(distance);
+        distance != 0 && !starts.contains(target as usize)
+    };
+    match image.table.iter().enumerate().position(is_bad) {
+        Some(index) => Err(Rejection {
+            rule: Rule::TableEntry,
+            offset: header.table_bytes().start + 4 * index,
+        }),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,219 @@
+//! The rules that one instruction must keep, whatever stands around it.
+
+use crate::allow::{self, Class};
+use crate::operand::Operand::{self, Immediate, Memory, R32, R64};
+use crate::operand::{Address, RSP, Register};
+use crate::prefix::{
+    ADDR32, FLAT_SEGMENT, FS, GS, LOCK, OPERAND_SIZE, PADDING, Prefixes, REPEAT, WINDOWED,
+};
+use crate::{Rule, slot};
+use bulkhead_abi::layout::{PAGE, STACK_REACH};
+use yaxpeax_arch::LengthedInstruction;
+use yaxpeax_x86::long_mode::{InstDecoder, Opcode};
+
+/// An instruction that is safe if its role fits its place.
+#[derive(Clone, Copy)]
+pub struct Instruction {
+    pub len: u8,
+    pub role: Role,
+    /// It faults unless `rsp` is within reach of the window.
+    pub probes: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Plain,
+    /// Clears the register's upper half.
+    Narrow(Register),
+    /// `add R, fs:[WINDOW]`
+    AddWindow(Register),
+    /// `mov R, fs:[POINTER]`
+    LoadPointer(Register),
+    /// `mov fs:[POINTER], r32`
+    SetPointer,
+    /// `mov rsp, R`
+    SetStack(Register),
+    /// Moves `rsp` by no more than its reach.
+    StepStack,
+    /// Whether it goes through `rsi`, and through `rdi`.
+    String {
+        source: bool,
+        destination: bool,
+    },
+    /// `add R, fs:[TABLE]`
+    AddTable(Register),
+    /// `add R32, [R*4]`
+    AddEntry(Register),
+    /// `add R, fs:[CODE]`
+    AddCode(Register),
+    /// `mov fs:[TARGET], R`
+    SetTarget(Register),
+    JumpThroughRegister(Register),
+    JumpThroughSlot,
+    /// The distance counts from the instruction's end.
+    Jump(i32),
+    /// A conditional `Jump`.
+    Branch(i32),
+    Trap,
+}
+
+impl Role {
+    pub fn branches(self) -> bool {
+        use Role::*;
+        matches!(self, JumpThroughRegister(_) | JumpThroughSlot | Jump(_) | Branch(_))
+    }
+
+    pub fn falls_through(self) -> bool {
+        use Role::*;
+        !matches!(self, JumpThroughRegister(_) | JumpThroughSlot | Jump(_) | Trap)
+    }
+}
+
+/// Checks the instruction that `code` begins with.
+pub fn check(code: &[u8]) -> Result<Instruction, Rule> {
+    let decoded = InstDecoder::default().decode_slice(code).map_err(|_| Rule::Encoding)?;
+    let len = decoded.len().to_const() as u8;
+    let (prefixes, body) = Prefixes::split(code.get(..len.into()).ok_or(Rule::Encoding)?)?;
+    let opcode = decoded.opcode();
+    let class = allow::class(opcode).ok_or(Rule::Opcode)?;
+
+    let operands = [0, 1, 2, 3].map(|index| Operand::of(&decoded, index));
+    if operands.contains(&Operand::System) {
+        return Err(Rule::SystemRegister);
+    }
+    let [first, second, ..] = operands;
+    let address = operands.iter().find_map(|operand| match operand {
+        Memory(address) => Some(*address),
+        _ => None,
+    });
+
+    let parts = Parts { prefixes, opcode, class, first, second, address };
+    let role = parts.role(body)?;
+    let on_stack = matches!(address, Some(Address::Stack(_))) && !prefixes.has(GS);
+    let probes = match class {
+        Class::Push | Class::Pop => true,
+        Class::Move | Class::Compare => on_stack,
+        _ => false,
+    };
+    Ok(Instruction { len, role, probes })
+}
+
+struct Parts {
+    prefixes: Prefixes,
+    opcode: Opcode,
+    class: Class,
+    first: Operand,
+    second: Operand,
+    address: Option<Address>,
+}
+
+impl Parts {
+    /// `body` is the instruction's bytes from the opcode on.
+    fn role(&self, body: &[u8]) -> Result<Role, Rule> {
+        let prefixes = self.prefixes;
+        match self.class {
+            Class::String { source, destination } => {
+                prefixes.allow_only(OPERAND_SIZE | REPEAT)?;
+                Ok(Role::String { source, destination })
+            }
+            _ if prefixes.has(FS) => {
+                let role = slot::role(self.opcode, self.first, self.second)?;
+                prefixes.allow_only(FS).and(Ok(role))
+            }
+            // With `66`, Intel and AMD disagree on a branch's length and on where it goes.
+            Class::Jump | Class::Branch => self.branch().and_then(|role| {
+                prefixes.allow_only(0)?;
+                Ok(role)
+            }),
+            Class::Trap => prefixes.allow_only(0).and(Ok(Role::Trap)),
+            Class::Nop => self.nop(body).and(Ok(Role::Plain)),
+            _ => self.computation(),
+        }
+    }
+
+    fn branch(&self) -> Result<Role, Rule> {
+        match self.first {
+            Immediate(distance) => {
+                let distance = i32::try_from(distance).map_err(|_| Rule::BranchRange)?;
+                Ok(if self.class == Class::Jump { Role::Jump } else { Role::Branch }(distance))
+            }
+            R64(register) => Ok(Role::JumpThroughRegister(register)),
+            _ if self.prefixes.has(OPERAND_SIZE) => Err(Rule::Prefix),
+            _ => Err(Rule::IndirectBranch),
+        }
+    }
+
+    /// The decoder calls all reserved hints no-ops, but processors have given some a meaning:
+    /// `rdssp` writes a register, and `bndstx` memory.
+    fn nop(&self, body: &[u8]) -> Result<(), Rule> {
+        match *body {
+            // `pause` is one of these.
+            [0x90] => self.prefixes.allow_only(OPERAND_SIZE | PADDING | REPEAT),
+            [0x0f, 0x1f, modrm, ..] if modrm & 0x38 == 0 => {
+                self.prefixes.allow_only(OPERAND_SIZE | PADDING | FLAT_SEGMENT | WINDOWED)
+            }
+            // AMD's `prefetch`.
+            [0x0f, 0x0d, modrm, ..] if modrm & 0x38 == 0 && self.address.is_some() => {
+                self.computation().and(Ok(()))
+            }
+            _ => Err(Rule::Opcode),
+        }
+    }
+
+    fn computation(&self) -> Result<Role, Rule> {
+        let Self { prefixes, opcode, class, first, second, address } = *self;
+        let selector = if class == Class::Selected { REPEAT } else { 0 };
+        let addressing = if address.is_some() { WINDOWED } else { 0 };
+        prefixes.allow_only(OPERAND_SIZE | LOCK | selector | addressing)?;
+
+        if let (Opcode::ADD, R32(register), Memory(Address::Entry(index))) = (opcode, first, second)
+            && register == index
+            && prefixes.allow_only(0).is_ok()
+        {
+            return Ok(Role::AddEntry(register));
+        }
+        if let Some(address) = address
+            && class != Class::Address
+        {
+            self.confine(address)?;
+        }
+        match (class, first, second) {
+            (Class::BitTest, Memory(_), _) if second.is_general_register() => Err(Rule::BitOffset),
+            (Class::Compare | Class::Push, ..) => Ok(Role::Plain),
+            (Class::TwoResults, ..) if second.is_part_of_rsp() => Err(Rule::StackPointer),
+            _ if first.is_part_of_rsp() => self.stack_write(),
+            (Class::Move | Class::Address, R32(register), R32(_) | Memory(_)) => {
+                Ok(Role::Narrow(register))
+            }
+            _ => Ok(Role::Plain),
+        }
+    }
+
+    fn confine(&self, address: Address) -> Result<(), Rule> {
+        match address {
+            _ if self.prefixes.has(WINDOWED) => Ok(()),
+            _ if self.prefixes.has_any(WINDOWED) => Err(Rule::Memory),
+            Address::Stack(distance) => within_reach(distance.into()),
+            _ => Err(Rule::Memory),
+        }
+    }
+
+    fn stack_write(&self) -> Result<Role, Rule> {
+        if self.first != R64(RSP) || self.prefixes.has_any(OPERAND_SIZE | ADDR32) {
+            return Err(Rule::StackPointer);
+        }
+        match (self.opcode, self.second) {
+            (Opcode::MOV, R64(register)) => return Ok(Role::SetStack(register)),
+            (Opcode::ADD | Opcode::SUB, Immediate(step)) => within_reach(step)?,
+            (Opcode::LEA, Memory(Address::Stack(step))) => within_reach(step.into())?,
+            (Opcode::AND, Immediate(mask)) if (-i64::from(PAGE)..0).contains(&mask) => {}
+            (Opcode::AND, Immediate(_)) => return Err(Rule::StackReach),
+            _ => return Err(Rule::StackPointer),
+        }
+        Ok(Role::StepStack)
+    }
+}
+
+fn within_reach(distance: i64) -> Result<(), Rule> {
+    if distance.unsigned_abs() <= STACK_REACH as u64 { Ok(()) } else { Err(Rule::StackReach) }
+}

@@ -1,0 +1,85 @@
+//! The rules that span instructions: what has just been proved of a register, and of `rsp`.
+
+use crate::Rule;
+use crate::instruction::{Instruction, Role};
+use crate::operand::{RDI, RSI, Register};
+
+/// What the instructions just before have left in one register.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Fact {
+    #[default]
+    None,
+    /// Less than 2³².
+    Narrow(Register),
+    /// An address in the window.
+    Confined(Register),
+    /// A quarter of the address of a table entry.
+    Index(Register),
+    /// The offset in the code region that the entry leads to.
+    Offset(Register),
+    /// The address that the entry leads to.
+    Target(Register),
+}
+
+#[derive(Default)]
+pub struct Tracker {
+    fact: Fact,
+    /// Where the proof of `fact` began.
+    since: usize,
+    /// While `fact` is about `rdi`: where a proof that still confines `rsi` began.
+    source_since: Option<usize>,
+    /// `rsp` has been stepped and not yet probed.
+    unprobed: bool,
+}
+
+impl Tracker {
+    /// Takes the next instruction. If it relies on those before it, returns where they begin:
+    /// control may arrive there, but at nothing later up to and including this one.
+    pub fn advance(&mut self, instruction: Instruction, at: usize) -> Result<Option<usize>, Rule> {
+        let role = instruction.role;
+        let steps = role == Role::StepStack;
+        if self.unprobed && (steps || role.branches()) {
+            return Err(Rule::StackProbe);
+        }
+        self.unprobed = steps || self.unprobed && !instruction.probes;
+
+        let before = self.fact;
+        let (needed, otherwise, after) = match role {
+            Role::AddWindow(r) => (Fact::Narrow(r), Rule::Sequence, Fact::Confined(r)),
+            Role::SetStack(r) => (Fact::Confined(r), Rule::StackPointer, Fact::None),
+            Role::AddTable(r) => (Fact::Narrow(r), Rule::Sequence, Fact::Index(r)),
+            Role::AddEntry(r) => (Fact::Index(r), Rule::Memory, Fact::Offset(r)),
+            Role::AddCode(r) => (Fact::Offset(r), Rule::Sequence, Fact::Target(r)),
+            Role::SetTarget(r) | Role::JumpThroughRegister(r) => {
+                (Fact::Target(r), Rule::IndirectBranch, Fact::None)
+            }
+            Role::String { source, destination } => {
+                if source && destination {
+                    self.since = self.source_since.ok_or(Rule::String)?;
+                }
+                (Fact::Confined(if destination { RDI } else { RSI }), Rule::String, Fact::None)
+            }
+            _ => return self.begin(role, at).and(Ok(None)),
+        };
+        if before != needed {
+            return Err(otherwise);
+        }
+        self.fact = after;
+        Ok(Some(self.since))
+    }
+
+    /// Takes an instruction that relies on nothing before it.
+    fn begin(&mut self, role: Role, at: usize) -> Result<(), Rule> {
+        let before = self.fact;
+        self.fact = match (before, role) {
+            (Fact::Index(_) | Fact::Offset(_) | Fact::Target(_), _) => return Err(Rule::Sequence),
+            (Fact::Confined(RSI | RDI), Role::SetPointer) => return Ok(()),
+            (_, Role::Narrow(register)) => Fact::Narrow(register),
+            (_, Role::LoadPointer(register)) => Fact::Confined(register),
+            _ => Fact::None,
+        };
+        self.source_since = (before == Fact::Confined(RSI)).then_some(self.since);
+        self.since = at;
+        Ok(())
+    }
+}
