@@ -1,4 +1,4 @@
-//! The allow-list. An opcode that is not here is rejected.
+//! The allow-list. An opcode that is not here is rejected, but for those in `vex.rs`.
 //!
 //! An opcode belongs in `Integer` or `Selected` only if it falls through, writes no general
 //! register but its first operand and fixed ones other than `rsp`, and touches no memory but at
@@ -162,13 +162,6 @@ pub fn class(opcode: Opcode) -> Option<Class> {
         | VSQRTPD | VSQRTPS | VSQRTSD | VSQRTSS | VSTMXCSR | VSUBPD | VSUBPS | VSUBSD | VSUBSS
         | VTESTPD | VTESTPS | VUCOMISD | VUCOMISS | VUNPCKHPD | VUNPCKHPS | VUNPCKLPD
         | VUNPCKLPS | VXORPD | VXORPS | VZEROALL | VZEROUPPER => Class::Selected,
-        // AVX-512 mask registers.
-        KADDB | KADDD | KADDQ | KADDW | KANDB | KANDD | KANDNB | KANDND | KANDNQ | KANDNW
-        | KANDQ | KANDW | KMOVB | KMOVD | KMOVQ | KMOVW | KNOTB | KNOTD | KNOTQ | KNOTW | KORB
-        | KORD | KORQ | KORTESTB | KORTESTD | KORTESTQ | KORTESTW | KORW | KSHIFTLB | KSHIFTLD
-        | KSHIFTLQ | KSHIFTLW | KSHIFTRB | KSHIFTRD | KSHIFTRQ | KSHIFTRW | KTESTB | KTESTD
-        | KTESTQ | KTESTW | KUNPCKBW | KUNPCKDQ | KUNPCKWD | KXNORB | KXNORD | KXNORQ | KXNORW
-        | KXORB | KXORD | KXORQ | KXORW => Class::Selected,
         // The rest of AVX-512, but for what only the Xeon Phi had.
         VALIGND | VALIGNQ | VBLENDMPD | VBLENDMPS | VBROADCASTF32X2 | VBROADCASTF32X4
         | VBROADCASTF32X8 | VBROADCASTF64X2 | VBROADCASTF64X4 | VBROADCASTI32X2

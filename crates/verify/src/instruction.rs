@@ -6,10 +6,13 @@ use crate::operand::{Address, RSP, Register};
 use crate::prefix::{
     ADDR32, FLAT_SEGMENT, FS, GS, LOCK, OPERAND_SIZE, PADDING, Prefixes, REPEAT, WINDOWED,
 };
-use crate::{Rule, slot};
+use crate::{Rule, slot, vex};
 use bulkhead_abi::layout::{PAGE, STACK_REACH};
 use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::long_mode::{InstDecoder, Opcode};
+
+/// The processor refuses anything longer.
+const MAX_LEN: usize = 15;
 
 /// An instruction that is safe if its role fits its place.
 #[derive(Clone, Copy)]
@@ -71,31 +74,21 @@ impl Role {
 
 /// Checks the instruction that `code` begins with.
 pub fn check(code: &[u8]) -> Result<Instruction, Rule> {
-    let decoded = InstDecoder::default().decode_slice(code).map_err(|_| Rule::Encoding)?;
-    let len = decoded.len().to_const() as u8;
-    let (prefixes, body) = Prefixes::split(code.get(..len.into()).ok_or(Rule::Encoding)?)?;
-    let opcode = decoded.opcode();
-    let class = allow::class(opcode).ok_or(Rule::Opcode)?;
-
-    let operands = [0, 1, 2, 3].map(|index| Operand::of(&decoded, index));
-    if operands.contains(&Operand::System) {
-        return Err(Rule::SystemRegister);
-    }
-    let [first, second, ..] = operands;
-    let address = operands.iter().find_map(|operand| match operand {
-        Memory(address) => Some(*address),
-        _ => None,
-    });
-
-    let parts = Parts { prefixes, opcode, class, first, second, address };
-    let role = parts.role(body)?;
-    let on_stack = matches!(address, Some(Address::Stack(_))) && !prefixes.has(GS);
-    let probes = match class {
-        Class::Push | Class::Pop => true,
-        Class::Move | Class::Compare => on_stack,
-        _ => false,
+    let code = code.get(..MAX_LEN).unwrap_or(code);
+    let (prefixes, body) = Prefixes::split(code)?;
+    let (len, parts) = match vex::decode(body)? {
+        Some(vex::Decoded { len, result: first, address }) => {
+            // The rules name no vector opcode, so any will do.
+            let (opcode, class, second) = (Opcode::VPOR, Class::Selected, Operand::Other);
+            let parts = Parts { prefixes, opcode, class, first, second, address };
+            (code.len() - body.len() + len, parts)
+        }
+        None => Parts::decode(prefixes, code)?,
     };
-    Ok(Instruction { len, role, probes })
+    if len > code.len() {
+        return Err(Rule::Encoding);
+    }
+    Ok(Instruction { len: len as u8, role: parts.role(body)?, probes: parts.probes() })
 }
 
 struct Parts {
@@ -104,11 +97,37 @@ struct Parts {
     class: Class,
     first: Operand,
     second: Operand,
+    /// Of the memory operand, in whichever place it stands.
     address: Option<Address>,
 }
 
 impl Parts {
-    /// `body` is the instruction's bytes from the opcode on.
+    fn decode(prefixes: Prefixes, code: &[u8]) -> Result<(usize, Self), Rule> {
+        let decoded = InstDecoder::default().decode_slice(code).map_err(|_| Rule::Encoding)?;
+        let opcode = decoded.opcode();
+        let class = allow::class(opcode).ok_or(Rule::Opcode)?;
+        let operands = [0, 1, 2, 3].map(|index| Operand::of(&decoded, index));
+        if operands.contains(&Operand::System) {
+            return Err(Rule::SystemRegister);
+        }
+        let [first, second, ..] = operands;
+        let address = operands.iter().find_map(|operand| match operand {
+            Memory(address) => Some(*address),
+            _ => None,
+        });
+        let len = decoded.len().to_const() as usize;
+        Ok((len, Self { prefixes, opcode, class, first, second, address }))
+    }
+
+    fn probes(&self) -> bool {
+        match (self.class, self.address) {
+            (Class::Push | Class::Pop, _) => true,
+            (Class::Move | Class::Compare, Some(Address::Stack(_))) => !self.prefixes.has(GS),
+            _ => false,
+        }
+    }
+
+    /// `body` begins at the opcode.
     fn role(&self, body: &[u8]) -> Result<Role, Rule> {
         let prefixes = self.prefixes;
         match self.class {
@@ -148,7 +167,7 @@ impl Parts {
     fn nop(&self, body: &[u8]) -> Result<(), Rule> {
         match *body {
             // `pause` is one of these.
-            [0x90] => self.prefixes.allow_only(OPERAND_SIZE | PADDING | REPEAT),
+            [0x90, ..] => self.prefixes.allow_only(OPERAND_SIZE | PADDING | REPEAT),
             [0x0f, 0x1f, modrm, ..] if modrm & 0x38 == 0 => {
                 self.prefixes.allow_only(OPERAND_SIZE | PADDING | FLAT_SEGMENT | WINDOWED)
             }

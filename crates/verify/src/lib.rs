@@ -10,6 +10,7 @@ mod prefix;
 mod rule;
 mod sequence;
 mod slot;
+mod vex;
 
 pub use rule::{Rejection, Rule};
 

@@ -24,7 +24,7 @@ const SEGMENTS: u8 = FS | GS | FLAT_SEGMENT;
 pub struct Prefixes(u8);
 
 impl Prefixes {
-    /// Splits one whole instruction into its prefixes, and the bytes from its opcode on.
+    /// Splits off the prefixes, REX included.
     pub fn split(bytes: &[u8]) -> Result<(Self, &[u8]), Rule> {
         let mut seen = 0;
         let mut rest = bytes;
@@ -37,14 +37,14 @@ impl Prefixes {
             seen |= if seen & prefix != 0 { PADDING } else { prefix };
             rest = tail;
         }
+        let mut suits_vex = seen & (OPERAND_SIZE | REPEAT | LOCK) == 0;
         if let [0x40..=0x4f, tail @ ..] = rest {
-            rest = tail;
+            (rest, suits_vex) = (tail, false);
         }
         match *rest {
             // REX counts only directly before the opcode.
             [byte, ..] if byte & 0xf0 == 0x40 || legacy(byte).is_some() => Err(Rule::Prefix),
-            // APX gives these fixed bits of EVEX a meaning: they turn `[rsp]` into `[r20]`.
-            [0x62, p0, p1, ..] if p0 & 0x0c != 0 || p1 & 0x04 == 0 => Err(Rule::Encoding),
+            [0xc4 | 0xc5 | 0x62, ..] if !suits_vex => Err(Rule::Prefix),
             _ => Ok((Self(seen), rest)),
         }
     }

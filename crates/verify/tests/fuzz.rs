@@ -1,0 +1,54 @@
+//! Damaged images get a verdict, never a panic.
+
+mod support;
+
+use bulkhead_abi::layout::PAGE;
+use bulkhead_verify::verify;
+use std::collections::HashSet;
+use support::{assemble, image, scale};
+
+const PROGRAM: &str = "
+    1: push rbx; sub rsp, 24; mov [rsp+8], rdi; bt qword ptr gs:[eax], 1
+    mov esi, esi; add rsi, fs:[WINDOW]; mov fs:[POINTER], edi; mov rdi, fs:[POINTER]; rep movsb
+    vpcmpub k1, ymm16, gs:[eax+32], 1; kmovd eax, k1; vpsrlq zmm0, [rsp+64], 1; fld1; jz 1b
+    lea eax, [rbp-8]; add rax, fs:[WINDOW]; mov rsp, rax; mov rax, fs:[CANARY]
+    lookup rbx, ebx; mov fs:[TARGET], rbx; pop rcx; lookup rcx, ecx; jmp rcx";
+
+#[test]
+fn damaged_images_never_panic() {
+    let code = assemble(PROGRAM);
+    let page = PAGE as usize;
+    let mut whole = image(&code, &[0, 1]);
+    whole.copy_within(page..page + code.len(), 2 * page - code.len());
+    verify(&whole).unwrap();
+
+    let header = 0..24;
+    let start = page..page + code.len();
+    let end = 2 * page - 20..2 * page;
+    let table = 2 * page..2 * page + 16;
+    let places = [header, start.clone(), start.clone(), start, end, table];
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut rules = HashSet::new();
+    let mut accepted = 0;
+    for _ in 0..20_000 * scale() {
+        let mut bytes = whole.clone();
+        for _ in 0..random.usize(1..4) {
+            let place = random.choice(&places).unwrap();
+            let at = random.usize(place.clone());
+            match random.u8(..3) {
+                0 => bytes[at] ^= 1 << random.u8(..8),
+                1 => bytes[at] = random.u8(..),
+                _ => random.fill(&mut bytes[at..][..8]),
+            }
+        }
+        match verify(&bytes) {
+            Ok(_) => accepted += 1,
+            Err(rejection) => {
+                assert!(rejection.offset < bytes.len());
+                rules.insert(rejection.rule);
+            }
+        }
+    }
+    println!("{accepted} accepted, {} rules broken", rules.len());
+    assert!(accepted > 0 && rules.len() >= 17);
+}
