@@ -18,6 +18,7 @@ pub use bulkhead_bench::harness::{self, Log, Prose};
 pub use outcome::Outcome;
 pub use run::Run;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub const Z_OK: i64 = 0;
@@ -46,8 +47,7 @@ pub fn is_root() -> bool {
 
 /// Says that a test, or part of one, did not run. The test runner does not hide it.
 pub fn skip(why: &str) {
-    use std::io::Write;
-    writeln!(std::io::stderr(), "SKIPPED: {why}").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED: {why}\n").as_bytes()).unwrap();
 }
 
 /// A path that outlasts the test. `make test` clears them all first.

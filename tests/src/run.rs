@@ -16,12 +16,18 @@ pub struct Run {
     scratch: TempDir,
     launcher: Launcher,
     patience: Duration,
+    is_sealed: bool,
 }
 
 impl Run {
     pub fn native() -> Self {
         let scratch = harness::scratch().unwrap();
-        Self { scratch, launcher: Launcher::native(), patience: Duration::from_secs(120) }
+        Self {
+            scratch,
+            launcher: Launcher::native(),
+            patience: Duration::from_secs(120),
+            is_sealed: false,
+        }
     }
 
     /// `bulkhead run --isolate libz`
@@ -44,6 +50,7 @@ impl Run {
 
     fn seal(mut self, options: &[&str]) -> Self {
         self.launcher = Launcher::sealed(&crate::bulkhead(), &self.path("log.jsonl"), options);
+        self.is_sealed = true;
         self.env("BULKHEAD_CACHE", crate::cache())
     }
 
@@ -66,6 +73,10 @@ impl Run {
     pub fn patience(mut self, patience: Duration) -> Self {
         self.patience = patience;
         self
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.is_sealed
     }
 
     pub fn launcher(&self) -> &Launcher {
