@@ -8,22 +8,24 @@ use crate::prefix::{
 };
 use crate::{Rule, slot, vex};
 use bulkhead_abi::layout::{PAGE, STACK_REACH};
-use yaxpeax_arch::LengthedInstruction;
+use yaxpeax_arch::{Decoder, LengthedInstruction, U8Reader};
 use yaxpeax_x86::long_mode::{InstDecoder, Opcode};
 
 /// The processor refuses anything longer.
 const MAX_LEN: usize = 15;
 
 /// An instruction that is safe if its role fits its place.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instruction {
     pub len: u8,
+    /// How many of its first bytes settle all this. The rest are numbers that no rule here reads.
+    pub settled_by: u8,
     pub role: Role,
     /// It faults unless `rsp` is within reach of the window.
     pub probes: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Plain,
     /// Clears the register's upper half.
@@ -53,22 +55,33 @@ pub enum Role {
     SetTarget(Register),
     JumpThroughRegister(Register),
     JumpThroughSlot,
-    /// The distance counts from the instruction's end.
-    Jump(i32),
+    /// A direct `jmp`.
+    Jump,
     /// A conditional `Jump`.
-    Branch(i32),
+    Branch,
     Trap,
 }
 
 impl Role {
     pub fn branches(self) -> bool {
         use Role::*;
-        matches!(self, JumpThroughRegister(_) | JumpThroughSlot | Jump(_) | Branch(_))
+        matches!(self, JumpThroughRegister(_) | JumpThroughSlot | Jump | Branch)
     }
 
     pub fn falls_through(self) -> bool {
         use Role::*;
-        !matches!(self, JumpThroughRegister(_) | JumpThroughSlot | Jump(_) | Trap)
+        !matches!(self, JumpThroughRegister(_) | JumpThroughSlot | Jump | Trap)
+    }
+}
+
+/// How far a [`Role::Jump`] or [`Role::Branch`] goes from its end. `code` ends with it.
+#[inline]
+pub fn distance(code: &[u8], len: u8) -> i32 {
+    match *code {
+        // With no prefix but REX, the short forms take at most 3 bytes and the long at least 5.
+        [.., a, b, c, d] => i32::from_le_bytes([a, b, c, d]) >> if len < 5 { 24 } else { 0 },
+        [.., last] => (last as i8).into(),
+        [] => 0,
     }
 }
 
@@ -88,7 +101,32 @@ pub fn check(code: &[u8]) -> Result<Instruction, Rule> {
     if len > code.len() {
         return Err(Rule::Encoding);
     }
-    Ok(Instruction { len: len as u8, role: parts.role(body)?, probes: parts.probes() })
+    let role = parts.role(body)?;
+    let settled_by = match opcode_and_addressing_len(body) {
+        Some(head) if parts.ignores_numbers(role) => len.min(code.len() - body.len() + head),
+        _ => len,
+    };
+    Ok(Instruction { len: len as u8, settled_by: settled_by as u8, role, probes: parts.probes() })
+}
+
+/// At least the bytes that a legacy opcode, its ModRM and its SIB take. Only a displacement and an
+/// immediate can follow them.
+fn opcode_and_addressing_len(body: &[u8]) -> Option<usize> {
+    let opcode = match body {
+        [0xc4 | 0xc5 | 0x62, ..] => return None,
+        [0x0f, 0x38 | 0x3a, ..] => 3,
+        [0x0f, ..] => 2,
+        _ => 1,
+    };
+    match *body {
+        // Branches, `push` and `mov` of a constant have no ModRM.
+        [0x68 | 0x70..=0x7f | 0xb8..=0xbf | 0xe9 | 0xeb, ..] | [0x0f, 0x80..=0x8f, ..] => {
+            Some(opcode)
+        }
+        _ => {
+            body.get(opcode).map(|modrm| opcode + 1 + usize::from(*modrm < 0xc0 && modrm & 7 == 4))
+        }
+    }
 }
 
 struct Parts {
@@ -103,20 +141,33 @@ struct Parts {
 
 impl Parts {
     fn decode(prefixes: Prefixes, code: &[u8]) -> Result<(usize, Self), Rule> {
-        let decoded = InstDecoder::default().decode_slice(code).map_err(|_| Rule::Encoding)?;
+        let mut decoded = Default::default();
+        let outcome = InstDecoder::default().decode_into(&mut decoded, &mut U8Reader::new(code));
+        outcome.map_err(|_| Rule::Encoding)?;
         let opcode = decoded.opcode();
         let class = allow::class(opcode).ok_or(Rule::Opcode)?;
-        let operands = [0, 1, 2, 3].map(|index| Operand::of(&decoded, index));
-        if operands.contains(&Operand::System) {
-            return Err(Rule::SystemRegister);
+        let (mut first, mut second, mut address) = (Operand::Other, Operand::Other, None);
+        for index in 0..decoded.operand_count() {
+            let operand = Operand::of(&decoded.operand(index));
+            match operand {
+                Operand::System => return Err(Rule::SystemRegister),
+                Memory(found) => address = Some(found),
+                _ => {}
+            }
+            match index {
+                0 => first = operand,
+                1 => second = operand,
+                _ => {}
+            }
         }
-        let [first, second, ..] = operands;
-        let address = operands.iter().find_map(|operand| match operand {
-            Memory(address) => Some(*address),
-            _ => None,
-        });
         let len = decoded.len().to_const() as usize;
         Ok((len, Self { prefixes, opcode, class, first, second, address }))
+    }
+
+    /// Whether the instruction would get `role` whatever its displacement and immediate were.
+    fn ignores_numbers(&self, role: Role) -> bool {
+        matches!(role, Role::Plain | Role::Narrow(_) | Role::Jump | Role::Branch)
+            && (self.address.is_none() || self.class == Class::Address || self.prefixes.has(GS))
     }
 
     fn probes(&self) -> bool {
@@ -152,10 +203,8 @@ impl Parts {
 
     fn branch(&self) -> Result<Role, Rule> {
         match self.first {
-            Immediate(distance) => {
-                let distance = i32::try_from(distance).map_err(|_| Rule::BranchRange)?;
-                Ok(if self.class == Class::Jump { Role::Jump } else { Role::Branch }(distance))
-            }
+            Immediate(_) if self.class == Class::Jump => Ok(Role::Jump),
+            Immediate(_) => Ok(Role::Branch),
             R64(register) => Ok(Role::JumpThroughRegister(register)),
             _ if self.prefixes.has(OPERAND_SIZE) => Err(Rule::Prefix),
             _ => Err(Rule::IndirectBranch),

@@ -4,6 +4,7 @@
 
 mod allow;
 mod instruction;
+mod memo;
 mod offsets;
 mod operand;
 mod prefix;
@@ -16,6 +17,7 @@ pub use rule::{Rejection, Rule};
 
 use bulkhead_abi::image::Image;
 use instruction::Role;
+use memo::Memo;
 use offsets::Offsets;
 use sequence::Tracker;
 
@@ -60,18 +62,24 @@ fn check_code(image: &Image) -> Result<(Offsets, usize), Rejection> {
     let mut starts = Offsets::below(code.len());
     let mut targets = Offsets::below(code.len());
     let mut tracker = Tracker::default();
+    let mut memo = Memo::new();
     let mut count = 0;
+    let mut last_start = 0;
     let mut at = 0;
     loop {
-        let instruction = instruction::check(&code[at..]).map_err(|rule| reject(rule, at))?;
-        let next = at + usize::from(instruction.len);
+        let (instruction, len) = memo.check(&code[at..]).map_err(|rule| reject(rule, at))?;
+        let next = at + len;
         count += 1;
 
         match tracker.advance(instruction, at).map_err(|rule| reject(rule, at))? {
-            None => starts.insert(at),
-            Some(sequence) => starts.remove(sequence + 1..at),
+            None => {
+                starts.insert(at);
+                last_start = at;
+            }
+            Some(sequence) => starts.remove(sequence + 1..last_start + 1),
         }
-        if let Role::Jump(distance) | Role::Branch(distance) = instruction.role {
+        if let Role::Jump | Role::Branch = instruction.role {
+            let distance = instruction::distance(&code[..next], instruction.len);
             let target = next.checked_add_signed(distance as isize).filter(|to| *to < code.len());
             targets.insert(target.ok_or(reject(Rule::BranchRange, at))?);
         }
@@ -92,17 +100,23 @@ fn check_code(image: &Image) -> Result<(Offsets, usize), Rejection> {
 fn check_table(image: &Image, starts: &Offsets) -> Result<(), Rejection> {
     let header = image.header;
     let first = header.text_start.wrapping_sub(header.code_start);
-    let is_bad = |(index, entry): (usize, &[u8; 4])| {
-        let distance = u32::from_le_bytes(*entry);
-        // The lookup adds in 32 bits, so this wraps as it does.
-        let target = first.wrapping_add(index as u32).wrapping_add(distance);
-        distance != 0 && !starts.contains(target as usize)
-    };
-    match image.table.iter().enumerate().position(is_bad) {
-        Some(index) => Err(Rejection {
-            rule: Rule::TableEntry,
-            offset: header.table_bytes().start + 4 * index,
-        }),
-        None => Ok(()),
+    // An image is whole pages, so no entry is left over.
+    for (start, entries) in (0..).step_by(32).zip(image.table.as_chunks::<32>().0) {
+        // Most entries are zero, at random. Listing the others first spares a branch for each.
+        let mut present = 0u32;
+        for (index, entry) in entries.iter().enumerate() {
+            present |= u32::from(*entry != [0; 4]) << index;
+        }
+        while present != 0 {
+            let index = start + present.trailing_zeros();
+            present &= present - 1;
+            let distance = u32::from_le_bytes(image.table[index as usize]);
+            // The lookup adds in 32 bits, so this wraps as it does.
+            if !starts.contains(first.wrapping_add(index).wrapping_add(distance) as usize) {
+                let offset = header.table_bytes().start + 4 * index as usize;
+                return Err(Rejection { rule: Rule::TableEntry, offset });
+            }
+        }
     }
+    Ok(())
 }

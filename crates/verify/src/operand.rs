@@ -34,12 +34,10 @@ pub enum Address {
 }
 
 impl Operand {
-    pub fn of(instruction: &decoded::Instruction, index: u8) -> Self {
+    #[inline]
+    pub fn of(operand: &decoded::Operand) -> Self {
         use decoded::Operand::*;
-        if index >= instruction.operand_count() {
-            return Self::Other;
-        }
-        match instruction.operand(index) {
+        match *operand {
             Register { reg }
             | RegisterMaskMerge { reg, .. }
             | RegisterMaskMergeSae { reg, .. }
@@ -57,7 +55,7 @@ impl Operand {
             MemIndexScale { index, scale: 4 } if index.class() == class::Q => {
                 Self::Memory(Address::Entry(index.num()))
             }
-            other if other.is_memory() => Self::Memory(Address::Other),
+            _ if operand.is_memory() => Self::Memory(Address::Other),
             _ => Self::Other,
         }
     }

@@ -35,7 +35,8 @@ pub struct Tracker {
 impl Tracker {
     /// Takes the next instruction. If it relies on those before it, returns where they begin:
     /// control may arrive there, but at nothing later up to and including this one.
-    pub fn advance(&mut self, instruction: Instruction, at: usize) -> Result<Option<usize>, Rule> {
+    #[inline]
+    pub fn advance(&mut self, instruction: &Instruction, at: usize) -> Result<Option<usize>, Rule> {
         let role = instruction.role;
         let steps = role == Role::StepStack;
         if self.unprobed && (steps || role.branches()) {
@@ -43,6 +44,17 @@ impl Tracker {
         }
         self.unprobed = steps || self.unprobed && !instruction.probes;
 
+        // Nearly every instruction is one of these. Testing for them first spares a jump table,
+        // which would mispredict among them.
+        if matches!(role, Role::Plain | Role::Narrow(_) | Role::Jump | Role::Branch) {
+            self.begin(role, at).and(Ok(None))
+        } else {
+            self.continue_or_begin(role, at)
+        }
+    }
+
+    #[inline(never)]
+    fn continue_or_begin(&mut self, role: Role, at: usize) -> Result<Option<usize>, Rule> {
         let before = self.fact;
         let (needed, otherwise, after) = match role {
             Role::AddWindow(r) => (Fact::Narrow(r), Rule::Sequence, Fact::Confined(r)),
@@ -69,6 +81,7 @@ impl Tracker {
     }
 
     /// Takes an instruction that relies on nothing before it.
+    #[inline]
     fn begin(&mut self, role: Role, at: usize) -> Result<(), Rule> {
         let before = self.fact;
         self.fact = match (before, role) {

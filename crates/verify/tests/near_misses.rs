@@ -35,4 +35,4 @@ macro_rules! cases {
     )*};
 }
 
-cases!(branches, memory, opcodes, prefixes, slots, stack, strings);
+cases!(branches, memory, opcodes, prefixes, repeats, slots, stack, strings);

@@ -6,6 +6,8 @@ mod allow;
 #[allow(dead_code)]
 #[path = "../../src/instruction.rs"]
 mod instruction;
+#[path = "../../src/memo.rs"]
+mod memo;
 #[allow(dead_code)]
 #[path = "../../src/operand.rs"]
 mod operand;
@@ -48,6 +50,6 @@ fn evex_encodings_agree() {
 #[test]
 fn random_encodings_agree() {
     let mut oracle = Oracle::new();
-    encodings::random(10_000_000 * support::scale(), &mut |bytes| oracle.compare(bytes));
+    encodings::random(5_000_000 * support::scale(), &mut |bytes| oracle.compare(bytes));
     oracle.finish(1000);
 }

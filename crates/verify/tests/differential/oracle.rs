@@ -1,6 +1,7 @@
 //! What iced-x86 must say of an instruction, given the role that the verifier found for it.
 
 use crate::instruction::{self, Instruction as Checked, Role};
+use crate::memo::Memo;
 use bulkhead_abi::layout::STACK_REACH;
 use bulkhead_abi::slot;
 use iced_x86::Mnemonic::{self, *};
@@ -12,6 +13,7 @@ use std::collections::{BTreeMap, HashSet};
 
 pub struct Oracle {
     factory: InstructionInfoFactory,
+    memo: Memo,
     tried: usize,
     accepted: usize,
     mnemonics: HashSet<Mnemonic>,
@@ -32,19 +34,36 @@ type Verdict = Result<(), &'static str>;
 
 impl Oracle {
     pub fn new() -> Self {
-        let factory = InstructionInfoFactory::new();
-        Self { factory, tried: 0, accepted: 0, mnemonics: HashSet::new(), faults: BTreeMap::new() }
+        Self {
+            factory: InstructionInfoFactory::new(),
+            memo: Memo::new(),
+            tried: 0,
+            accepted: 0,
+            mnemonics: HashSet::new(),
+            faults: BTreeMap::new(),
+        }
     }
 
     pub fn compare(&mut self, bytes: &[u8]) {
         self.tried += 1;
-        let Ok(checked) = instruction::check(bytes) else { return };
+        let verdict = instruction::check(bytes);
+        let remembered = self.memo.check(bytes).map(|(checked, len)| (*checked, len));
+        assert_eq!(
+            remembered,
+            verdict.map(|checked| (checked, checked.len.into())),
+            "{bytes:02x?}"
+        );
+        let Ok(checked) = verdict else { return };
         self.accepted += 1;
+        // Encodings that fault because an unused field is set are compared as if it were clear.
         let [intel, amd] = [DecoderOptions::NONE, DecoderOptions::AMD].map(|options| {
             Decoder::new(64, bytes, options | DecoderOptions::NO_INVALID_CHECK).decode()
         });
         self.mnemonics.insert(intel.mnemonic());
-        if let Err(fault) = agree(checked, &intel, &amd, self.factory.info(&intel)) {
+        let agreement = agree(checked, &intel, &amd, self.factory.info(&intel))
+            .and_then(|()| flow(checked.role, &intel, bytes))
+            .and_then(|()| settled(checked, &intel, bytes));
+        if let Err(fault) = agreement {
             let opcode = yaxpeax_x86::long_mode::InstDecoder::default().decode_slice(bytes);
             let example = || format!("{:02x?} {:?}", &bytes[..checked.len.into()], intel.code());
             let kind = format!("{:?}", opcode.map(|decoded| decoded.opcode()));
@@ -75,7 +94,6 @@ fn agree(
     require!(amd.len() == intel.len() && amd == intel);
     require!(!intel.is_privileged() || intel.mnemonic() == Hlt);
     require!(!intel.is_vsib());
-    flow(checked.role, intel)?;
     registers(checked.role, intel, info)?;
     for access in info.used_memory() {
         memory(checked.role, intel, access)?;
@@ -91,16 +109,36 @@ fn agree(
     meaning(checked.role, intel)
 }
 
-fn flow(role: Role, it: &Instruction) -> Verdict {
+/// The bytes that the memo does not compare change neither decoder's mind.
+fn settled(checked: Checked, it: &Instruction, bytes: &[u8]) -> Verdict {
+    if checked.settled_by == checked.len {
+        return Ok(());
+    }
+    let mut changed = [0; 15];
+    let changed = &mut changed[..it.len()];
+    changed.copy_from_slice(&bytes[..it.len()]);
+    for fill in [0x00, 0x24, 0xff] {
+        changed[checked.settled_by.into()..].fill(fill);
+        require!(instruction::check(changed) == Ok(checked));
+        let other = Decoder::new(64, changed, DecoderOptions::NO_INVALID_CHECK).decode();
+        require!((other.code(), other.len()) == (it.code(), it.len()));
+    }
+    Ok(())
+}
+
+fn flow(role: Role, it: &Instruction, bytes: &[u8]) -> Verdict {
     let expected = match role {
-        Role::Jump(_) => FlowControl::UnconditionalBranch,
-        Role::Branch(_) => FlowControl::ConditionalBranch,
+        Role::Jump => FlowControl::UnconditionalBranch,
+        Role::Branch => FlowControl::ConditionalBranch,
         Role::JumpThroughRegister(_) | Role::JumpThroughSlot => FlowControl::IndirectBranch,
         Role::Trap if it.mnemonic() == Ud2 => FlowControl::Exception,
         _ => FlowControl::Next,
     };
     require!(it.flow_control() == expected);
-    if let Role::Jump(distance) | Role::Branch(distance) = role {
+    if let Role::Jump | Role::Branch = role {
+        let distance = instruction::distance(&bytes[..it.len()], it.len() as u8);
+        let padded = [&[0xaa; 4], &bytes[..it.len()]].concat();
+        require!(instruction::distance(&padded, it.len() as u8) == distance);
         require!(it.op0_kind() == OpKind::NearBranch64);
         require!(it.near_branch64() as i64 == it.len() as i64 + i64::from(distance));
     }
