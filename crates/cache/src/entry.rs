@@ -49,7 +49,10 @@ impl Entry {
         require(metadata.is_file(), "it is not a regular file")?;
         require(is_trusted_owner(metadata.uid()), "it belongs to another user")?;
         require(metadata.mode() & OTHERS_WRITE == 0, "other users can write to it")?;
-        require(metadata.mode() & READ_AND_RUN == READ_AND_RUN, "it has lost some of its permissions")?;
+        require(
+            metadata.mode() & READ_AND_RUN == READ_AND_RUN,
+            "it has lost some of its permissions",
+        )?;
 
         // SAFETY: only this user or root can write the file, and Bulkhead only ever replaces it.
         let bytes = unsafe { MmapOptions::new().populate().map(&file) }?;

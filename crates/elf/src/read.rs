@@ -86,7 +86,9 @@ impl<'a> Elf<'a> {
         self.segments(elf::PT_NOTE)
             .filter_map(|segment| segment.notes(LE, self.bytes).ok()?)
             .flat_map(|mut notes| std::iter::from_fn(move || notes.next().ok()?))
-            .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID)
+            .find(|note| {
+                note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID
+            })
             .map(|note| note.desc())
     }
 
