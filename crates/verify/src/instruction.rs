@@ -171,11 +171,11 @@ impl Parts {
     }
 
     fn probes(&self) -> bool {
-        match (self.class, self.address) {
-            (Class::Push | Class::Pop, _) => true,
-            (Class::Move | Class::Compare, Some(Address::Stack(_))) => !self.prefixes.has(GS),
-            _ => false,
-        }
+        // An operand in the window is based on `esp`, so it is no `Stack`.
+        matches!(
+            (self.class, self.address),
+            (Class::Push | Class::Pop, _) | (Class::Move | Class::Compare, Some(Address::Stack(_)))
+        )
     }
 
     /// `body` begins at the opcode.
