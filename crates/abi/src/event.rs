@@ -1,6 +1,7 @@
 //! What the runtime reports. Each event is one line of the log.
 
 use serde::Serialize;
+use std::fmt::{self, Display, Formatter};
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -93,4 +94,47 @@ pub enum Action {
     Failed,
     /// It has no failure value, so the program stops.
     Stopped,
+}
+
+/// One line for people. Names and paths are escaped, since a library can choose them.
+impl Display for Event<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let text = str::escape_debug;
+        match *self {
+            Self::Start { compartment, path, level, .. } => {
+                write!(out, "{} is {level} in compartment {}", text(path), text(compartment))
+            }
+            Self::Fault(fault) => fault.fmt(out),
+            Self::Denied { compartment, request, path, .. } => {
+                write!(out, "compartment {} was denied {request}", text(compartment))?;
+                path.map_or(Ok(()), |path| write!(out, " of {}", text(path)))
+            }
+            Self::Uncovered { program, reason, .. } => {
+                write!(out, "{} runs with no isolation: {reason}", text(program))
+            }
+            Self::Exit { compartment, calls, faults } => {
+                write!(out, "compartment {}: {calls} calls, {faults} faults", text(compartment))
+            }
+        }
+    }
+}
+
+impl Display for Fault<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let [compartment, function, library] =
+            [self.compartment, self.function, self.library].map(str::escape_debug);
+        write!(
+            out,
+            "fault in compartment {compartment}: {function} at {library}+{:#x}",
+            self.offset
+        )?;
+        if let Some(Place { library, offset }) = self.inside {
+            write!(out, " (inside {}+{offset:#x})", library.escape_debug())?;
+        }
+        let action = match self.action {
+            Action::Failed => "the call fails and the compartment is rewound",
+            Action::Stopped => "there is no way to report failure, so the program stops",
+        };
+        write!(out, ": {}; {action}", self.detail)
+    }
 }

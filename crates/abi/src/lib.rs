@@ -7,6 +7,7 @@ pub mod event;
 pub mod image;
 pub mod layout;
 pub mod plan;
+pub mod resident;
 pub mod session;
 pub mod slot;
 

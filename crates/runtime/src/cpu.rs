@@ -1,0 +1,79 @@
+//! The registers of one thread of library code, while it is not running.
+
+use crate::switch::SavedState;
+use std::mem::MaybeUninit;
+
+/// General registers, in the order of their encoding.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Registers {
+    pub rax: u64,
+    pub rcx: u64,
+    pub rdx: u64,
+    pub rbx: u64,
+    /// Only the low half counts. The switch adds the window's base.
+    pub rsp: u64,
+    pub rbp: u64,
+    pub rsi: u64,
+    pub rdi: u64,
+    pub r8: u64,
+    pub r9: u64,
+    pub r10: u64,
+    pub r11: u64,
+    pub r12: u64,
+    pub r13: u64,
+    pub r14: u64,
+    pub r15: u64,
+}
+
+impl Registers {
+    pub fn arguments(&self) -> [u64; 6] {
+        [self.rdi, self.rsi, self.rdx, self.rcx, self.r8, self.r9]
+    }
+
+    pub fn set_arguments(&mut self, arguments: [u64; 6]) {
+        [self.rdi, self.rsi, self.rdx, self.rcx, self.r8, self.r9] = arguments;
+    }
+
+    pub fn syscall_arguments(&self) -> [u64; 6] {
+        [self.rdi, self.rsi, self.rdx, self.r10, self.r8, self.r9]
+    }
+
+    pub fn stack_pointer(&self) -> u32 {
+        self.rsp as u32
+    }
+}
+
+#[repr(C)]
+pub struct Cpu {
+    pub registers: Registers,
+    /// The low halves of `xmm0` to `xmm7` on the way in, and of `xmm0` on the way out.
+    pub floats: [u64; 8],
+    /// The library's thread pointer.
+    pub thread: u32,
+    /// Set by the switch on a system call, after which `flags` and `saved` hold the rest of the
+    /// thread's state. Otherwise the switch clears the vector registers on the way in.
+    pub(crate) has_saved_state: bool,
+    pub(crate) flags: u64,
+    pub(crate) saved: MaybeUninit<SavedState>,
+}
+
+impl Cpu {
+    pub fn new(stack_pointer: u32, thread: u32) -> Self {
+        Self {
+            registers: Registers { rsp: stack_pointer.into(), ..Registers::default() },
+            floats: [0; 8],
+            thread,
+            has_saved_state: false,
+            flags: 0,
+            saved: MaybeUninit::uninit(),
+        }
+    }
+
+    /// Puts a system call's outcome where the kernel would, and returns the address to go on at.
+    pub fn finish_syscall(&mut self, outcome: crate::sys::Result) -> u32 {
+        self.registers.rax = outcome.unwrap_or_else(|errno| -i64::from(errno.0) as u64);
+        self.registers.r11 = self.flags;
+        self.registers.rcx as u32
+    }
+}

@@ -1,0 +1,94 @@
+//! Calls from the library to a function that the host lent.
+
+use super::buffer::token;
+use super::call::Call;
+use super::expression::Scope;
+use crate::compartment::NO_CALLBACKS;
+use crate::fault::Failure;
+use bulkhead_abi::contract::{Callback, CallbackParam, Expr, Index, Param};
+
+type HostFunction = extern "C-unwind" fn(u64, u64, u64, u64, u64, u64) -> u64;
+
+impl Call<'_> {
+    /// `number` and `given` are the library's word. The host sees only what is checked against
+    /// this call's own arguments.
+    pub fn call_back(&mut self, number: u32, given: [u64; 6]) -> Result<u64, Failure> {
+        let Some(Param::Callback(callback)) = self.function.params.get(number as usize) else {
+            return Err(NO_CALLBACKS);
+        };
+        // SAFETY: the contract says that the host passed a function, or null, that takes at most
+        // six integers. The ABI lets it ignore the rest.
+        let function: Option<HostFunction> =
+            unsafe { std::mem::transmute(self.arguments[number as usize].host) };
+        let function = function.ok_or(NO_CALLBACKS)?;
+
+        let mut checked = [0; 6];
+        let mut refill = None;
+        for (index, param) in callback.params.iter().enumerate() {
+            checked[index] = match *param {
+                CallbackParam::Scalar(scalar) => scalar.value(given[index]) as u64,
+                CallbackParam::Token(param) => {
+                    let host = self.arguments[usize::from(param)].host;
+                    let expected = if host == 0 { 0 } else { token(param.into()) };
+                    (given[index] == expected)
+                        .then_some(host)
+                        .ok_or(Failure::invalid_reply("it gave a callback the wrong token"))?
+                }
+                CallbackParam::Within { object, slot, ref size } => {
+                    self.copy_within(callback, &given, index, (object, slot), size)?
+                }
+                CallbackParam::Refills { object, cursor } => {
+                    refill = Some((index, object, cursor));
+                    0
+                }
+            };
+        }
+        let visit = self.visit;
+        let run = |[a, b, c, d, e, f]: [u64; 6]| {
+            let result = visit.step_out(|| function(a, b, c, d, e, f))?;
+            Ok(callback.returns.map_or(0, |scalar| scalar.value(result)))
+        };
+        let Some((index, object, cursor)) = refill else {
+            return run(checked).map(|result| result as u64);
+        };
+        let piece = self.refill(object, cursor, || {
+            let mut next = 0_u64;
+            checked[index] = &raw mut next as u64;
+            let count = run(checked)?;
+            Ok((next, count.max(0) as u64))
+        })?;
+        visit.window().write(given[index], piece.start)?;
+        Ok(piece.len)
+    }
+
+    /// Mirrors part of a scratch loan in the host's own, and returns the host's pointer to it.
+    fn copy_within(
+        &self,
+        callback: &Callback,
+        given: &[u64; 6],
+        index: usize,
+        (object, slot): (Index, Index),
+        size: &Expr,
+    ) -> Result<u64, Failure> {
+        let scope = |name: &Expr| match *name {
+            Expr::CallbackParam(index) => match callback.params.get(usize::from(index))? {
+                CallbackParam::Scalar(scalar) => Some(scalar.value(given[usize::from(index)])),
+                _ => None,
+            },
+            _ => self.lookup(name),
+        };
+        let outside = Failure::invalid_reply(
+            "it gave a callback bytes outside the buffer that was lent for them",
+        );
+        let loan = self
+            .twin(object)
+            .and_then(|twin| twin.record.kept[usize::from(slot)].as_ref())
+            .ok_or(outside)?;
+        let offset = given[index].checked_sub(loan.room.start).ok_or(outside)?;
+        let len = scope.filled(Some(size), loan.room.len.checked_sub(offset).ok_or(outside)?)?;
+        let host = loan.host.wrapping_add(offset);
+        // SAFETY: the host lent its buffer for writing, and the range lies inside it.
+        unsafe { self.visit.window().copy_out(given[index], host, len) }?;
+        Ok(host)
+    }
+}

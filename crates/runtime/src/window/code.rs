@@ -1,0 +1,177 @@
+//! The code region and its branch table, which lie outside the window.
+
+use super::copy;
+use super::reservation::Reservation;
+use super::translation::Translation;
+use crate::error::Error;
+use crate::sys::{self, Errno, lock};
+use bulkhead_abi::contract::MAX_PARAMS;
+use bulkhead_abi::image::{self, Header};
+use bulkhead_abi::layout::{GUARD, PAGE, WINDOW_SIZE};
+use bulkhead_abi::slot;
+use std::ops::Range;
+use std::sync::Mutex;
+
+/// The return address that a gate pushes. The ways out follow it, one byte apart.
+pub const RETURN_DOOR: u32 = 0x1_0000;
+
+/// The function pointer that the library gets for the callback in parameter `index`.
+pub fn callback_door(index: usize) -> u32 {
+    RETURN_DOOR + 1 + index as u32
+}
+
+pub struct CodeSpace {
+    code: Reservation,
+    table: Reservation,
+    pub attached: Mutex<Vec<Module>>,
+}
+
+/// A translation in its place.
+#[derive(Clone, Copy)]
+pub struct Module {
+    pub name: &'static str,
+    /// What the loader added to the file's addresses.
+    pub bias: u32,
+    header: Header,
+}
+
+impl Module {
+    /// From the stock code to the end of the translation. Extents never overlap: an absent table
+    /// entry leads to the stock address in the code region, and nothing may be mapped there.
+    fn extent(&self) -> Range<u32> {
+        self.bias + self.header.text_start..self.bias + self.header.end()
+    }
+
+    pub fn text(&self) -> Range<u32> {
+        self.extent().start..self.extent().start + self.header.text_len
+    }
+}
+
+impl CodeSpace {
+    pub fn new() -> Result<Self, Error> {
+        let reserve =
+            |size| Reservation::new(size, GUARD).map_err(|cause| Error::AddressSpace(cause.into()));
+        // The largest goes first, while its alignment needs the least spare room.
+        let table = reserve(4 * WINDOW_SIZE)?;
+        let space = Self { table, code: reserve(WINDOW_SIZE)?, attached: Mutex::default() };
+        let doors = Translation::from_bytes(&doors(), "gate")?;
+        space.attach("gate", &doors, 0).map_err(|cause| Error::file("the gate's code", cause))?;
+        Ok(space)
+    }
+
+    pub fn code_base(&self) -> u64 {
+        self.code.base()
+    }
+
+    pub fn table_base(&self) -> u64 {
+        self.table.base()
+    }
+
+    /// The start of the lowest extent that overlaps `range`.
+    pub fn first_conflict(&self, range: Range<u64>) -> Option<u32> {
+        let attached = lock(&self.attached);
+        let extents = attached.iter().map(Module::extent);
+        let overlaps = |extent: &Range<u32>| {
+            range.start < extent.end.into() && range.end > extent.start.into()
+        };
+        extents.filter(overlaps).map(|extent| extent.start).min()
+    }
+
+    /// Makes a translation callable, for a library that was loaded at `bias`. It stays for good.
+    pub fn attach(
+        &self,
+        name: &'static str,
+        translation: &Translation,
+        bias: u32,
+    ) -> sys::Result<()> {
+        let header = translation.header();
+        if !bias.is_multiple_of(PAGE) || bias.checked_add(header.end()).is_none() {
+            return Err(Errno(libc::ENOMEM));
+        }
+        let module = Module { name, bias, header };
+        let extent = module.extent();
+        let mut attached = lock(&self.attached);
+        if attached
+            .iter()
+            .map(Module::extent)
+            .any(|other| other.start < extent.end && extent.start < other.end)
+        {
+            return Err(Errno(libc::ENOMEM));
+        }
+        // Recorded first, so that the place is never used again even if only half of it is mapped.
+        attached.push(module);
+        let map = |region: &Reservation, at: u64, part: Range<usize>, protection: i32| {
+            region.map(
+                at,
+                part.len() as u64,
+                protection,
+                Some((translation.descriptor(), part.start as u64)),
+            )
+        };
+        let code_start = u64::from(bias + header.code_start);
+        map(&self.code, code_start, header.code_bytes(), libc::PROT_READ | libc::PROT_EXEC)?;
+        map(&self.table, 4 * u64::from(extent.start), header.table_bytes(), libc::PROT_READ)
+    }
+
+    /// The offset in the code region for the library's address, as translated code finds it.
+    fn entry(&self, address: u32) -> Option<u32> {
+        let distance =
+            copy::read_host_number(self.table_base() + 4 * u64::from(address), 4).ok()?;
+        (distance != 0).then(|| address.wrapping_add(distance as u32))
+    }
+
+    /// Where control may enter for the library's `address`.
+    pub fn target(&self, address: u32) -> Option<Target> {
+        self.entry(address).map(|offset| Target(self.code_base() + u64::from(offset)))
+    }
+
+    pub fn module_at(&self, address: u32) -> Option<Module> {
+        lock(&self.attached).iter().find(|module| module.extent().contains(&address)).copied()
+    }
+
+    /// The library's address for the instruction at `offset` in the code region. It is for
+    /// reports only, and relies on the translator keeping the stock code's order.
+    pub fn stock_address(&self, offset: u32) -> Option<u32> {
+        let module = self
+            .module_at(offset)
+            .filter(|module| offset >= module.bias + module.header.code_start)?;
+        let (mut range, mut best) = (module.text(), None);
+        while !range.is_empty() {
+            let middle = range.start.midpoint(range.end);
+            match (middle..range.end).find_map(|address| Some((address, self.entry(address)?))) {
+                Some((address, entry)) if entry <= offset => {
+                    (best, range.start) = (Some(address), address + 1)
+                }
+                _ => range.end = middle,
+            }
+        }
+        best
+    }
+}
+
+/// An address that the verifier accepted as a way into the code.
+#[derive(Clone, Copy)]
+pub struct Target(u64);
+
+impl Target {
+    pub fn address(self) -> u64 {
+        self.0
+    }
+}
+
+/// An image with no library behind it, whose entries leave the window.
+fn doors() -> Vec<u8> {
+    const JUMP_THROUGH_SLOT: [u8; 4] = [0x64, 0xff, 0x24, 0x25];
+    const MOVE_TO_R11D: [u8; 2] = [0x41, 0xbb];
+    let mut code = [JUMP_THROUGH_SLOT, slot::RETURN.to_le_bytes()].concat();
+    let mut entries = vec![(RETURN_DOOR, 0)];
+    for index in 0..MAX_PARAMS {
+        entries.push((callback_door(index), code.len() as u32));
+        code.extend(MOVE_TO_R11D);
+        code.extend(
+            [(index as u32).to_le_bytes(), JUMP_THROUGH_SLOT, slot::CALLBACK.to_le_bytes()]
+                .as_flattened(),
+        );
+    }
+    image::build(RETURN_DOOR..RETURN_DOOR + PAGE, RETURN_DOOR + PAGE, &code, entries)
+}

@@ -1,0 +1,188 @@
+//! `mmap` and its kin for one window, under a memory limit. No page here is ever executable.
+
+use super::Window;
+pub use super::regions::Kind;
+use super::regions::Regions;
+use crate::sys::{self, Errno};
+use bulkhead_abi::layout::PAGE;
+use std::ops::Range;
+
+/// What may be mapped. The ends stay empty so that null pointers and small negative ones fault.
+pub const MAPPABLE: Range<u32> = 1 << 20..0xfff0_0000;
+
+pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+
+pub struct Memory {
+    pub(super) regions: Regions,
+    limit: u64,
+    /// New mappings go below this.
+    ceiling: u32,
+    /// From the start of the heap to the program break.
+    pub heap: Range<u32>,
+    /// The pages that were mapped, unmapped or protected since the snapshot lie in this range.
+    pub(super) changed: Option<Range<u32>>,
+}
+
+/// The whole pages that hold `len` bytes at `at`, if they may be mapped.
+pub fn pages(at: u64, len: u64) -> sys::Result<Range<u32>> {
+    if !at.is_multiple_of(PAGE.into()) || len == 0 {
+        return Err(Errno(libc::EINVAL));
+    }
+    let end = at
+        .checked_add(len)
+        .filter(|end| at >= MAPPABLE.start.into() && *end <= MAPPABLE.end.into());
+    Ok(at as u32..(end.ok_or(Errno(libc::ENOMEM))? as u32).next_multiple_of(PAGE))
+}
+
+impl Memory {
+    pub fn new(limit: Option<u64>, random: u16) -> Self {
+        Self {
+            regions: Regions::new(),
+            limit: limit.unwrap_or(u64::MAX),
+            ceiling: MAPPABLE.end - u32::from(random % 8192) * PAGE,
+            heap: 0..0,
+            changed: None,
+        }
+    }
+
+    /// Finds room for `len` bytes that end at or below `below`.
+    pub fn find_room(&self, len: u64, below: u32) -> sys::Result<Range<u32>> {
+        let len = pages(MAPPABLE.start.into(), len)?.len() as u32;
+        let start = self.regions.highest_gap(MAPPABLE.start..self.ceiling.min(below), len);
+        start.map(|start| start..start + len).ok_or(Errno(libc::ENOMEM))
+    }
+
+    pub fn is_unmapped(&self, range: Range<u32>) -> bool {
+        self.regions.within(range).next().is_none()
+    }
+
+    pub fn is_mapped(&self, range: Range<u32>) -> bool {
+        self.regions.bytes(range.clone(), |_| true) == range.len() as u64
+    }
+
+    /// Checks that `range` may change, and become `kind`.
+    fn admit(&mut self, range: &Range<u32>, kind: Kind) -> sys::Result<()> {
+        if self.regions.bytes(range.clone(), |kind| kind == Kind::Frozen) > 0 {
+            return Err(Errno(libc::EPERM));
+        }
+        let charged = |range| self.regions.bytes(range, |kind| kind == Kind::Charged);
+        let over = kind == Kind::Charged
+            && charged(MAPPABLE) - charged(range.clone()) + range.len() as u64 > self.limit;
+        if over || !self.regions.has_room() {
+            return Err(Errno(libc::ENOMEM));
+        }
+        let changed = self.changed.take().unwrap_or(range.clone());
+        self.changed = Some(changed.start.min(range.start)..changed.end.max(range.end));
+        Ok(())
+    }
+
+    /// Maps private pages, zeroed or from a descriptor and offset.
+    pub fn map(
+        &mut self,
+        window: &Window,
+        range: Range<u32>,
+        protection: i32,
+        file: Option<(i32, u64)>,
+    ) -> sys::Result<()> {
+        let kind = if protection & libc::PROT_WRITE == 0 { Kind::Free } else { Kind::Charged };
+        self.map_as(window, range, protection, kind, file)
+    }
+
+    fn map_as(
+        &mut self,
+        window: &Window,
+        range: Range<u32>,
+        protection: i32,
+        kind: Kind,
+        file: Option<(i32, u64)>,
+    ) -> sys::Result<()> {
+        let protection = protection & READ_WRITE;
+        self.admit(&range, kind)?;
+        window.reservation.map(range.start.into(), range.len() as u64, protection, file)?;
+        self.regions.set(range, Some((protection, kind)));
+        Ok(())
+    }
+
+    /// Maps a stack or loan area, between two gaps that catch an overflow.
+    pub fn map_scratch(&mut self, window: &Window, len: u32) -> sys::Result<Range<u32>> {
+        const GAP: u32 = 16 * PAGE;
+        let room = self.find_room((len + GAP + PAGE).into(), u32::MAX)?;
+        self.map(window, room.clone(), libc::PROT_NONE, None)?;
+        let range = room.start + GAP..room.end - PAGE;
+        self.map_as(window, range.clone(), READ_WRITE, Kind::Scratch, None)?;
+        Ok(range)
+    }
+
+    /// Makes part of a scratch area ordinary memory, which a snapshot holds.
+    pub fn keep(&mut self, window: &Window, range: Range<u32>) -> sys::Result<()> {
+        self.protect(window, range, READ_WRITE)
+    }
+
+    pub fn unmap(&mut self, window: &Window, range: Range<u32>) -> sys::Result<()> {
+        self.admit(&range, Kind::Free)?;
+        window.reservation.map(range.start.into(), range.len() as u64, libc::PROT_NONE, None)?;
+        self.regions.set(range, None);
+        Ok(())
+    }
+
+    pub fn protect(
+        &mut self,
+        window: &Window,
+        range: Range<u32>,
+        protection: i32,
+    ) -> sys::Result<()> {
+        if !self.is_mapped(range.clone()) {
+            return Err(Errno(libc::ENOMEM));
+        }
+        let protection = protection & READ_WRITE;
+        // Pages that were once writable still hold memory, whatever their protection.
+        let holds_memory = protection & libc::PROT_WRITE != 0
+            || self.regions.bytes(range.clone(), |kind| kind != Kind::Free) > 0;
+        let kind = if holds_memory { Kind::Charged } else { Kind::Free };
+        self.admit(&range, kind)?;
+        let protected = window.set_protection(&range, protection);
+        // A failure can leave part of the range changed, so it is charged either way.
+        self.regions.set(range, Some((protection, kind)));
+        protected
+    }
+
+    /// `MADV_DONTNEED`.
+    pub fn discard(&mut self, window: &Window, range: Range<u32>) -> sys::Result<()> {
+        if self.regions.bytes(range.clone(), |kind| kind == Kind::Frozen) > 0 {
+            return Err(Errno(libc::EPERM));
+        }
+        window.discard(&range)
+    }
+
+    /// `brk`: returns the new break, or the old one on failure.
+    pub fn set_break(&mut self, window: &Window, wanted: u64) -> u32 {
+        if (self.heap.start.into()..=MAPPABLE.end.into()).contains(&wanted) {
+            let [old, new] = [self.heap.end, wanted as u32].map(|end| end.next_multiple_of(PAGE));
+            let moved = if new > old {
+                self.is_unmapped(old..new) && self.map(window, old..new, READ_WRITE, None).is_ok()
+            } else {
+                new == old || self.unmap(window, new..old).is_ok()
+            };
+            if moved {
+                self.heap.end = wanted as u32;
+            }
+        }
+        self.heap.end
+    }
+}
+
+impl Window {
+    pub(super) fn set_protection(&self, range: &Range<u32>, protection: i32) -> sys::Result<()> {
+        self.on_pages(libc::SYS_mprotect, range, protection & READ_WRITE)
+    }
+
+    pub(super) fn discard(&self, range: &Range<u32>) -> sys::Result<()> {
+        self.on_pages(libc::SYS_madvise, range, libc::MADV_DONTNEED)
+    }
+
+    fn on_pages(&self, number: i64, range: &Range<u32>, argument: i32) -> sys::Result<()> {
+        let start = self.base() + u64::from(range.start);
+        // SAFETY: a 32-bit range lies inside the window, where Rust owns nothing.
+        unsafe { sys::call(number, &[start, range.len() as u64, argument as u64]) }.map(drop)
+    }
+}

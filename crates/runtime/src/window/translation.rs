@@ -1,0 +1,78 @@
+//! An image that has passed the verifier, in a file that cannot change afterwards.
+
+use crate::error::Error;
+use crate::sys::{self, Errno};
+use bulkhead_abi::image::Header;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// The only thing that [`CodeSpace`](super::code::CodeSpace) maps as executable.
+pub struct Translation {
+    file: File,
+    header: Header,
+}
+
+impl Translation {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let stable = || {
+            let file = File::open(path)?;
+            let owner = file.metadata()?;
+            // Even a private mapping changes when its file is written. Root could change the
+            // process anyway; anyone else's file is copied.
+            if owner.uid() == 0 && owner.mode() & 0o022 == 0 { Ok(file) } else { seal(file) }
+        };
+        Self::verify(stable().map_err(|cause| Error::file(path, cause))?, path)
+    }
+
+    pub fn from_bytes(image: &[u8], name: &str) -> Result<Self, Error> {
+        Self::verify(seal(image).map_err(|cause| Error::file(name, cause))?, name.as_ref())
+    }
+
+    fn verify(file: File, path: &Path) -> Result<Self, Error> {
+        let len = file.metadata().map_err(|cause| Error::file(path, cause))?.len();
+        let source = Some((file.as_raw_fd(), 0));
+        // SAFETY: the kernel picks the place. The file cannot change, and the slice is dropped
+        // before the mapping.
+        let verdict = unsafe {
+            let start = sys::map(0, len.max(1), libc::PROT_READ, libc::MAP_POPULATE, source)
+                .map_err(|cause| Error::file(path, cause))?;
+            let bytes = std::slice::from_raw_parts(start as *const u8, len as usize);
+            let verdict = bulkhead_verify::verify(bytes).map(|verified| verified.image().header);
+            sys::unmap(start, len.max(1));
+            verdict
+        };
+        let damaged =
+            |cause: String| Error::Translation { path: path.display().to_string(), cause };
+        Ok(Self { file, header: verdict.map_err(|rejection| damaged(rejection.to_string()))? })
+    }
+
+    pub fn header(&self) -> Header {
+        self.header
+    }
+
+    pub(super) fn descriptor(&self) -> i32 {
+        self.file.as_raw_fd()
+    }
+}
+
+fn seal(mut contents: impl Read) -> io::Result<File> {
+    let create = |flags: u32| {
+        let flags = flags | libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+        // SAFETY: the name is terminated, and the new descriptor has no other owner.
+        unsafe {
+            sys::call(libc::SYS_memfd_create, &[c"bulkhead-code".as_ptr() as u64, flags.into()])
+                .map(|descriptor| File::from_raw_fd(descriptor as i32))
+        }
+    };
+    // Kernels before 6.3 know no such flag, and later ones can be set to log its absence.
+    let mut file = create(libc::MFD_NOEXEC_SEAL).or_else(|Errno(_)| create(0))?;
+    io::copy(&mut contents, &mut file)?;
+    let seals = libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK | libc::F_SEAL_SEAL;
+    let arguments = [file.as_raw_fd() as u64, libc::F_ADD_SEALS as u64, seals as u64];
+    // SAFETY: the descriptor is ours, and the call takes no pointer.
+    unsafe { sys::call(libc::SYS_fcntl, &arguments) }?;
+    Ok(file)
+}
