@@ -33,6 +33,7 @@ use sys::stop;
 
 /// The search flag for a name as the program gave it, before any directory is tried.
 const LA_SER_ORIG: c_uint = 1;
+const STAND_IN_NOTE_OWNER: &[u8] = b"Bulkhead\0";
 
 struct Auditor {
     settings: Option<Settings>,
@@ -168,7 +169,7 @@ impl Auditor {
     fn handed_out(&self, map: &LinkMap) -> bool {
         let Candidate::Native(elf) = Elf::open(self.stand_in.as_c_str()) else { return false };
         (map.name() == self.stand_in.as_bytes() || map.name() == self.replaced.as_bytes())
-            && elf.has_note(names::STAND_IN_NOTE_OWNER)
+            && elf.has_note(STAND_IN_NOTE_OWNER)
             && elf.dynamic_address() == Some(map.dynamic_address())
     }
 }

@@ -24,25 +24,22 @@ impl Settings {
     /// Both vectors must hold C strings and end in null.
     pub unsafe fn read(arguments: Strings, environment: Strings) -> Option<Self> {
         // SAFETY: the caller vouches for the vectors.
-        let (mut arguments, entries) = unsafe { (strings(arguments), strings(environment)) };
-        if arguments.nth(1) == Some(b"-c\0")
-            && arguments.take(2).any(|command| command.starts_with(RESTORING_PREFIX.as_bytes()))
-        {
-            return None;
-        }
-        let require = |name: &str| {
+        let (arguments, entries) = unsafe { (strings(arguments), strings(environment)) };
+        let require = |name: &'static str| {
             let value = entries.clone().find_map(|entry| value_of(entry, name));
-            value.filter(|value| value != b"\0").unwrap_or_else(|| {
-                stop(&[
+            value.filter(|value| value != b"\0").ok_or(name)
+        };
+        let (session, command, libraries) =
+            match [SESSION_VARIABLE, COMMAND_VARIABLE, LIBRARIES_VARIABLE].map(require) {
+                [Ok(session), Ok(command), Ok(libraries)] => (session, command, libraries),
+                _ if is_restoring_shell(arguments) => return None,
+                [Err(name), ..] | [_, Err(name), _] | [.., Err(name)] => stop(&[
                     b"the auditor is loaded but ",
                     name.as_bytes(),
                     b" is not set, so the program stops. Start it with `bulkhead run`, and let \
                       it keep the BULKHEAD_ variables",
-                ])
-            })
-        };
-        let [session, command, libraries] =
-            [SESSION_VARIABLE, COMMAND_VARIABLE, LIBRARIES_VARIABLE].map(require);
+                ]),
+            };
 
         let kept = entries.clone().filter(|entry| is_for_command(entry));
         let vector_len = kept.clone().count() + 1;
@@ -87,6 +84,12 @@ impl Settings {
         };
         soname.and_then(find).or_else(|| find(file_name))
     }
+}
+
+fn is_restoring_shell<'a>(mut arguments: impl Iterator<Item = &'a [u8]>) -> bool {
+    arguments.next() == Some(b"sh\0")
+        && arguments.next() == Some(b"-c\0")
+        && arguments.last().is_some_and(|command| command.starts_with(RESTORING_PREFIX.as_bytes()))
 }
 
 /// The command runs outside the session. The loader's other switches go too: under `ldd`, it would
