@@ -110,9 +110,9 @@ impl Library {
         };
         for (param, &at) in function.params.iter().zip(words).filter(|(_, at)| **at != 0) {
             match param {
-                // SAFETY: the host lent the cell for writing.
                 Param::Cell { scalar, flow, .. } if flow.leaves() => {
-                    drop(unsafe { write_host_number(at, scalar.size(), 0) })
+                    // SAFETY: the host lent the cell for writing.
+                    let _ = unsafe { write_host_number(at, scalar.size(), 0) };
                 }
                 Param::Object(object) => self.fail_object(object, at),
                 _ => {}

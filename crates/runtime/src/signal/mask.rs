@@ -10,12 +10,26 @@ pub const fn bit(signal: i32) -> u64 {
 pub const FAULTS: u64 =
     bit(libc::SIGSEGV) | bit(libc::SIGBUS) | bit(libc::SIGILL) | bit(libc::SIGFPE);
 
-/// The set that a program may really block, when it asks for `set`.
-pub fn without_faults(mut set: libc::sigset_t) -> libc::sigset_t {
-    if super::is_engaged() {
-        *first_word(&mut set) &= !FAULTS;
+/// glibc keeps these for cancelling threads and for `setuid`, and never lets them be blocked.
+const LIBC_SIGNALS: u64 = bit(32) | bit(33);
+
+/// Stands in for libc's `pthread_sigmask`, and leaves the faults unblocked. The error is an `errno`.
+///
+/// # Safety
+/// As for that function.
+pub unsafe fn sigmask(
+    how: i32,
+    new: *const libc::sigset_t,
+    old: *mut libc::sigset_t,
+) -> Result<(), i32> {
+    let unblockable =
+        LIBC_SIGNALS | if super::is_engaged() && how != libc::SIG_UNBLOCK { FAULTS } else { 0 };
+    // SAFETY: the caller vouches for both pointers, and a `sigset_t` starts with the kernel's set.
+    unsafe {
+        let new = new.cast::<u64>().as_ref().map(|set| set & !unblockable);
+        let arguments = [how as u64, new.as_ref().map_or(0, |set| address(set)), address(old), 8];
+        sys::call(libc::SYS_rt_sigprocmask, &arguments).map(drop).map_err(|errno| errno.0)
     }
-    set
 }
 
 /// The part of glibc's set that the kernel reads.

@@ -13,5 +13,5 @@ pub(crate) mod notice;
 pub(crate) mod stack;
 
 pub use action::{engage, is_engaged, sigaction, wrap};
-pub use mask::without_faults;
+pub use mask::sigmask;
 pub use stack::sigaltstack;
