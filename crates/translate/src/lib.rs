@@ -1,1 +1,56 @@
-//! Rewrites x86-64 code to stay inside a window.
+//! Rewrites x86-64 code to stay inside a window. `docs/translator.md` describes how.
+//!
+//! Nothing here is trusted: a mistake gives an image that the verifier refuses, or code that
+//! misbehaves inside its own window.
+
+#![forbid(unsafe_code)]
+
+mod classify;
+mod discover;
+mod functions;
+mod hints;
+mod jumps;
+mod layout;
+mod liveness;
+mod read;
+mod registers;
+mod rewrite;
+
+pub use read::{MAX_SEGMENTS, MAX_TEXT};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Translation {
+    /// In the format of [`bulkhead_abi::image`].
+    pub image: Vec<u8>,
+    /// In address order. Bytes that are probably data are left out.
+    pub traps: Vec<Trap>,
+}
+
+/// A stock instruction that could not be confined, and that faults if it is reached.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trap {
+    pub address: u32,
+    pub mnemonic: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("it is not an x86-64 ELF library or program; check that this is the file you meant")]
+    Unsupported,
+    #[error("the ELF file is damaged ({0}); reinstall or rebuild it")]
+    Damaged(&'static str),
+    #[error("it is too large to isolate ({0}); split it into smaller libraries")]
+    TooLarge(&'static str),
+}
+
+/// Translates an ELF file. The same bytes always give the same image.
+pub fn translate(elf: &[u8]) -> Result<Translation, Error> {
+    let program = read::read(elf)?;
+    let hints = hints::gather(&program);
+    let listing = discover::discover(&program, &hints);
+    let jumps = jumps::resolve(&program, &hints, &listing);
+    let live = liveness::analyse(&hints, &listing, &jumps);
+    let (draft, traps) = rewrite::rewrite(&program, &hints, &listing, &live)?;
+    let image = layout::lay_out(&program, &listing, &draft)?;
+    Ok(Translation { image, traps })
+}

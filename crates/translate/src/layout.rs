@@ -1,0 +1,169 @@
+//! Gives the code its final addresses: picks the size of each jump, pads, and writes the image.
+
+use crate::Error;
+use crate::discover::Listing;
+use crate::read::Program;
+use bulkhead_abi::image::{self, MAX_ADDRESS};
+use bulkhead_abi::layout::PAGE;
+use iced_x86::ConditionCode;
+
+pub const TOO_MUCH_CODE: Error = Error::TooLarge("its translated code would reach past 2 GiB");
+
+const ALIGNMENT: usize = 16;
+const SHORT_JUMP: usize = 2;
+/// Each round shortens the jumps that the last brought within reach. Few are left after these.
+const ROUNDS: usize = 4;
+
+/// Code, less the parts whose size depends on addresses.
+#[derive(Default)]
+pub struct Draft {
+    pub bytes: Vec<u8>,
+    /// Each with the offset in `bytes` that it goes before.
+    pub gaps: Vec<(u32, Gap)>,
+    /// Instructions encoded as if at address zero, each with its displacement's offset within it.
+    pub relative: Vec<(Position, u8)>,
+    /// Where each stock instruction's translation starts.
+    pub entries: Vec<Position>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Gap {
+    /// To a stock instruction, by index.
+    Jump {
+        condition: ConditionCode,
+        target: u32,
+    },
+    /// One that is always five bytes long, so that other code can jump over it.
+    LongJump {
+        target: u32,
+    },
+    Padding,
+}
+
+/// A place in a [`Draft`], as the number of bytes and gaps before it.
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub bytes: u32,
+    pub gaps: u32,
+}
+
+impl Draft {
+    pub fn end(&self) -> Position {
+        Position { bytes: self.bytes.len() as u32, gaps: self.gaps.len() as u32 }
+    }
+
+    pub fn add_gap(&mut self, gap: Gap) {
+        self.gaps.push((self.bytes.len() as u32, gap));
+    }
+}
+
+/// For each gap and for the end, the total size of the gaps before it.
+struct Shifts(Vec<usize>);
+
+impl Shifts {
+    fn new(sizes: &[usize]) -> Self {
+        let totals = sizes.iter().scan(0, |total, size| {
+            *total += size;
+            Some(*total)
+        });
+        Self([0].into_iter().chain(totals).collect())
+    }
+
+    fn offset(&self, position: Position) -> usize {
+        position.bytes as usize + self.0[position.gaps as usize]
+    }
+}
+
+pub fn lay_out(program: &Program, listing: &Listing, draft: &Draft) -> Result<Vec<u8>, Error> {
+    let sizes = choose_sizes(draft);
+    let shifts = Shifts::new(&sizes);
+    let length = shifts.offset(draft.end());
+    if program.code_start as usize + length >= (MAX_ADDRESS - PAGE) as usize {
+        return Err(TOO_MUCH_CODE);
+    }
+
+    let mut code = Vec::with_capacity(length);
+    let mut copied = 0;
+    for (&(at, gap), &size) in draft.gaps.iter().zip(&sizes) {
+        code.extend_from_slice(&draft.bytes[copied..at as usize]);
+        copied = at as usize;
+        let end = code.len() + size;
+        let to = |target| shifts.offset(draft.entries[target as usize]).wrapping_sub(end) as i32;
+        match gap {
+            Gap::Jump { condition, target } => jump(&mut code, condition, size, to(target)),
+            Gap::LongJump { target } => jump(&mut code, ConditionCode::None, size, to(target)),
+            Gap::Padding => pad(&mut code, size),
+        }
+    }
+    code.extend_from_slice(&draft.bytes[copied..]);
+
+    for &(position, field) in &draft.relative {
+        let start = shifts.offset(position);
+        let (words, _) = code[start + usize::from(field)..].as_chunks_mut();
+        let address = program.code_start + start as u32;
+        words[0] = u32::from_le_bytes(words[0]).wrapping_sub(address).to_le_bytes();
+    }
+
+    let entries = listing.instructions.iter().zip(&draft.entries);
+    let entries = entries.map(|(stock, entry)| (stock.ip32(), shifts.offset(*entry) as u32));
+    Ok(image::build(program.text.clone(), program.code_start, &code, entries))
+}
+
+/// Starts with every gap at its largest. Gaps only shrink, so a jump within reach stays so.
+fn choose_sizes(draft: &Draft) -> Vec<usize> {
+    let largest = |(_, gap): &(u32, Gap)| match gap {
+        Gap::Jump { condition: ConditionCode::None, .. } | Gap::LongJump { .. } => 5,
+        Gap::Jump { .. } => 6,
+        Gap::Padding => ALIGNMENT - 1,
+    };
+    let mut sizes: Vec<usize> = draft.gaps.iter().map(largest).collect();
+    for _ in 0..ROUNDS {
+        let shifts = Shifts::new(&sizes);
+        for (index, &(bytes, gap)) in draft.gaps.iter().enumerate() {
+            let Gap::Jump { target, .. } = gap else { continue };
+            let end = shifts.offset(Position { bytes, gaps: index as u32 + 1 });
+            let distance = shifts.offset(draft.entries[target as usize]) as isize - end as isize;
+            if i8::try_from(distance).is_ok() {
+                sizes[index] = SHORT_JUMP;
+            }
+        }
+    }
+    let mut shift = 0;
+    for (&(at, gap), size) in draft.gaps.iter().zip(&mut sizes) {
+        if let Gap::Padding = gap {
+            *size = (at as usize + shift).wrapping_neg() % ALIGNMENT;
+        }
+        shift += *size;
+    }
+    sizes
+}
+
+fn jump(code: &mut Vec<u8>, condition: ConditionCode, size: usize, distance: i32) {
+    // The conditions follow `None` in the order of their encodings.
+    match ((condition as u8).checked_sub(1), size) {
+        (None, SHORT_JUMP) => code.push(0xeb),
+        (None, _) => code.push(0xe9),
+        (Some(number), SHORT_JUMP) => code.push(0x70 + number),
+        (Some(number), _) => code.extend([0x0f, 0x80 + number]),
+    }
+    code.extend_from_slice(&distance.to_le_bytes()[..if size == SHORT_JUMP { 1 } else { 4 }]);
+}
+
+fn pad(code: &mut Vec<u8>, mut size: usize) {
+    const NOPS: [&[u8]; 9] = [
+        b"\x90",
+        b"\x66\x90",
+        b"\x0f\x1f\x00",
+        b"\x0f\x1f\x40\x00",
+        b"\x0f\x1f\x44\x00\x00",
+        b"\x66\x0f\x1f\x44\x00\x00",
+        b"\x0f\x1f\x80\x00\x00\x00\x00",
+        b"\x0f\x1f\x84\x00\x00\x00\x00\x00",
+        b"\x66\x0f\x1f\x84\x00\x00\x00\x00\x00",
+    ];
+    while size > 0 {
+        let nop = NOPS[size.min(NOPS.len()) - 1];
+        code.extend_from_slice(nop);
+        size -= nop.len();
+    }
+}

@@ -1,0 +1,216 @@
+//! Finds the registers and flags whose values are still needed at each instruction.
+//!
+//! No register is free by convention: compilers and people keep values in any register across a
+//! direct call that they know leaves it alone. So the analysis follows direct calls, and assumes
+//! the ABI only where the other side is unknown. A backward pass sums up each point as far as its
+//! function's return, and a forward pass carries in what the callers need after that.
+
+use crate::discover::Listing;
+use crate::hints::Hints;
+use crate::jumps::Jumps;
+use crate::registers::{Effects, Set};
+use iced_x86::{
+    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register,
+};
+
+#[derive(Clone, Copy)]
+pub struct Live {
+    pub before: Set,
+    /// Wherever control goes next. For a call, that is the callee.
+    pub after: Set,
+    /// Every register that the instruction reads or changes.
+    pub touched: Set,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Summary {
+    /// Read before the function returns.
+    needed: Set,
+    /// May keep its value until the function returns.
+    kept: Set,
+}
+
+impl Summary {
+    fn live(self, after_return: Set) -> Set {
+        self.needed | self.kept & after_return
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Node {
+    effects: Effects,
+    /// What code that the analysis cannot see may read, and what it destroys.
+    passed: Set,
+    clobbered: Set,
+    callee: Option<u32>,
+    /// Where the analysis stands: at this node, and over its successors.
+    before: Summary,
+    successors: Summary,
+}
+
+pub fn analyse(hints: &Hints, listing: &Listing, jumps: &Jumps) -> Vec<Live> {
+    let mut factory = InstructionInfoFactory::new();
+    let mut nodes = vec![Node::default(); jumps.nodes];
+    let mut edges = jumps.edges.clone();
+    let mut calls = Vec::new();
+    for (at, instruction) in listing.instructions.iter().enumerate() {
+        nodes[at] = describe(listing, jumps, at, &mut factory);
+        let edge = |to: usize| (at as u32, to as u32);
+        edges.extend(listing.next(instruction).map(edge));
+        let list = if instruction.is_call_near() { &mut calls } else { &mut edges };
+        list.extend(listing.target(instruction).map(edge));
+    }
+
+    let reversed = |edges: &[(u32, u32)]| Graph::new(jumps.nodes, edges.iter().map(|e| (e.1, e.0)));
+    summarise(&mut nodes, &reversed(&edges), &reversed(&calls));
+
+    let mut after_return = vec![Set::EMPTY; nodes.len()];
+    for at in hints.starts.iter().filter_map(|start| listing.find(*start)) {
+        if is_tls_resolver(&listing.instructions[at..], &nodes[at..]) {
+            after_return[at] = Set::REGISTERS;
+        }
+    }
+    carry_in(&nodes, &Graph::new(nodes.len(), edges.iter().copied()), &mut after_return);
+
+    (0..listing.instructions.len())
+        .map(|at| Live {
+            before: nodes[at].before.live(after_return[at]),
+            after: after(&nodes, at).live(after_return[at]),
+            touched: nodes[at].effects.reads | nodes[at].effects.changes,
+        })
+        .collect()
+}
+
+fn describe(
+    listing: &Listing,
+    jumps: &Jumps,
+    at: usize,
+    factory: &mut InstructionInfoFactory,
+) -> Node {
+    let instruction = &listing.instructions[at];
+    let mut node = Node { effects: Effects::of(instruction, factory), ..Node::default() };
+    match instruction.flow_control() {
+        FlowControl::Call if instruction.is_call_near() => {
+            node.callee = listing.target(instruction).map(|callee| callee as u32);
+            // A landing pad may read them, though no edge leads there.
+            node.passed = Set::CALLEE_SAVED;
+        }
+        FlowControl::IndirectCall => {
+            node.passed = Set::ARGUMENTS | Set::CALLEE_SAVED;
+            node.clobbered = if may_call_tls_resolver(instruction) { Set::FLAGS } else { Set::ALL };
+        }
+        FlowControl::IndirectBranch if !jumps.switches.contains(&at) => {
+            node.passed = Set::ARGUMENTS | Set::CALLEE_SAVED;
+        }
+        FlowControl::Return => {
+            let is_jump = listing.instructions[..at].last().is_some_and(sets_return_address);
+            node.passed = if is_jump { Set::REGISTERS } else { Set::RESULTS | Set::CALLEE_SAVED };
+            node.successors.kept = Set::ALL;
+        }
+        _ => {}
+    }
+    node
+}
+
+fn sets_return_address(instruction: &Instruction) -> bool {
+    instruction.mnemonic() == Mnemonic::Push
+        || instruction.code() == Code::Mov_rm64_r64 && names(instruction, Register::RSP, 0)
+}
+
+fn names(instruction: &Instruction, base: Register, displacement: u64) -> bool {
+    instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+        && (instruction.memory_base(), instruction.memory_index()) == (base, Register::None)
+        && instruction.memory_displacement64() == displacement
+}
+
+/// A TLS descriptor's resolver is reached by `call [rax]`, and keeps every other register.
+fn may_call_tls_resolver(call: &Instruction) -> bool {
+    names(call, Register::RAX, 0)
+}
+
+/// Whether a function starts by reading a descriptor's argument, at `[rax+8]`.
+fn is_tls_resolver(instructions: &[Instruction], nodes: &[Node]) -> bool {
+    for (instruction, node) in instructions.iter().zip(nodes).take(8) {
+        if instruction.code() == Code::Mov_r64_rm64 && names(instruction, Register::RAX, 8) {
+            return true;
+        }
+        if node.effects.changes.has(Register::RAX)
+            || instruction.flow_control() != FlowControl::Next
+        {
+            break;
+        }
+    }
+    false
+}
+
+/// The summary just after a node's own operands are read and written.
+fn after(nodes: &[Node], at: usize) -> Summary {
+    let node = &nodes[at];
+    let unseen = Summary { needed: Set::EMPTY, kept: Set::ALL - node.clobbered };
+    let callee = node.callee.map_or(unseen, |callee| nodes[callee as usize].before);
+    Summary {
+        needed: node.passed | callee.live(node.successors.needed),
+        kept: callee.kept & node.successors.kept,
+    }
+}
+
+/// Sets only grow, so a node is visited a bounded number of times for each edge.
+fn summarise(nodes: &mut [Node], predecessors: &Graph, callers: &Graph) {
+    let mut pending: Vec<u32> = (0..nodes.len() as u32).collect();
+    while let Some(at) = pending.pop() {
+        let (Summary { needed, kept }, node) = (after(nodes, at as usize), &mut nodes[at as usize]);
+        let Effects { reads, kills, .. } = node.effects;
+        let before = Summary { needed: reads | (needed - kills), kept: kept - kills };
+        if std::mem::replace(&mut node.before, before) == before {
+            continue;
+        }
+        for &predecessor in predecessors.neighbours(at) {
+            let successors = &mut nodes[predecessor as usize].successors;
+            successors.needed |= before.needed;
+            successors.kept |= before.kept;
+        }
+        pending.extend(predecessors.neighbours(at).iter().chain(callers.neighbours(at)));
+    }
+}
+
+fn carry_in(nodes: &[Node], successors: &Graph, after_return: &mut [Set]) {
+    let mut pending: Vec<u32> = (0..nodes.len() as u32).rev().collect();
+    while let Some(at) = pending.pop() {
+        let (node, own) = (&nodes[at as usize], after_return[at as usize]);
+        let call = node.callee.map(|callee| (callee, node.successors.live(own)));
+        for (to, live) in successors.neighbours(at).iter().map(|to| (*to, own)).chain(call) {
+            if live - after_return[to as usize] != Set::EMPTY {
+                after_return[to as usize] |= live;
+                pending.push(to);
+            }
+        }
+    }
+}
+
+/// Edges, grouped by where they start.
+struct Graph {
+    starts: Vec<u32>,
+    ends: Vec<u32>,
+}
+
+impl Graph {
+    fn new(nodes: usize, edges: impl Iterator<Item = (u32, u32)> + Clone) -> Self {
+        let mut starts = vec![0; nodes + 1];
+        for (from, _) in edges.clone() {
+            starts[from as usize] += 1;
+        }
+        for node in 0..nodes {
+            starts[node + 1] += starts[node];
+        }
+        let mut ends = vec![0; starts[nodes] as usize];
+        for (from, to) in edges {
+            starts[from as usize] -= 1;
+            ends[starts[from as usize] as usize] = to;
+        }
+        Self { starts, ends }
+    }
+
+    fn neighbours(&self, node: u32) -> &[u32] {
+        &self.ends[self.starts[node as usize] as usize..self.starts[node as usize + 1] as usize]
+    }
+}

@@ -1,0 +1,126 @@
+//! Replaces each stock instruction with a sequence that the verifier accepts, in address order.
+
+/// Emits one instruction, given its [`Code`] and its operands.
+macro_rules! emit {
+    ($out:expr, $code:expr) => {
+        $out.push(&iced_x86::Instruction::with($code))
+    };
+    ($out:expr, $code:expr, $a:expr) => {{
+        let built = iced_x86::Instruction::with1($code, $a);
+        $out.push_built(built)
+    }};
+    ($out:expr, $code:expr, $a:expr, $b:expr) => {{
+        let built = iced_x86::Instruction::with2($code, $a, $b);
+        $out.push_built(built)
+    }};
+}
+
+mod branch;
+mod emitter;
+mod emulate;
+mod lanes;
+mod memory;
+mod stack;
+
+use crate::classify::{Class, classify};
+use crate::discover::{Listing, continues};
+use crate::hints::Hints;
+use crate::layout::{Draft, Gap, TOO_MUCH_CODE};
+use crate::liveness::Live;
+use crate::read::Program;
+use crate::{Error, Trap};
+use bulkhead_abi::image::MAX_ADDRESS;
+use emitter::Emitter;
+use iced_x86::{Code, ConditionCode, FlowControl, Instruction, Mnemonic, Register};
+
+pub fn rewrite(
+    program: &Program,
+    hints: &Hints,
+    listing: &Listing,
+    live: &[Live],
+) -> Result<(Draft, Vec<Trap>), Error> {
+    let aligned = aligned(hints, listing);
+    let mut out = Emitter::new(program.is_fixed);
+    let mut traps = Vec::new();
+    for (at, stock) in listing.instructions.iter().enumerate() {
+        if aligned[at] {
+            out.draft.add_gap(Gap::Padding);
+        }
+        out.begin(stock, live[at]);
+        let class = classify(stock);
+        match class {
+            _ if hints.is_patched(stock.ip()..stock.next_ip()) => out.give_up(),
+            Class::Vanishes => {}
+            Class::Faults => out.trap(),
+            Class::Unconfinable => out.give_up(),
+            Class::Confinable => confine(&mut out, &without_stray_prefixes(*stock), listing),
+        }
+        let is_call = stock.is_call_near() || stock.is_call_near_indirect();
+        if !out.finish() {
+            if listing.is_sure(stock) || hints.frame_at(stock.ip()).is_some() {
+                let mnemonic = format!("{:?}", stock.mnemonic()).to_lowercase();
+                traps.push(Trap { address: stock.ip32(), mnemonic });
+            }
+        } else if continues(stock) && !is_call && stock.code() != Code::Syscall {
+            let next = listing.next(stock);
+            if next != Some(at + 1) {
+                out.keep_flags();
+                branch::direct(&mut out, ConditionCode::None, next);
+            }
+        }
+        if out.draft.bytes.len() >= MAX_ADDRESS as usize {
+            return Err(TOO_MUCH_CODE);
+        }
+    }
+    Ok((out.draft, traps))
+}
+
+/// The function entries and loop heads that the compiler thought worth aligning.
+fn aligned(hints: &Hints, listing: &Listing) -> Vec<bool> {
+    let instructions = &listing.instructions;
+    let entries = hints.starts.iter().filter_map(|start| listing.find(*start));
+    let heads = instructions.iter().enumerate().filter_map(|(at, instruction)| {
+        listing.target(instruction).filter(|to| *to <= at && instruction.is_jcc_short_or_near())
+    });
+    let mut aligned = vec![false; instructions.len()];
+    for at in entries.chain(heads) {
+        let is_padded = instructions[..at].last().is_some_and(|it| it.mnemonic() == Mnemonic::Nop);
+        aligned[at] = instructions[at].ip().is_multiple_of(if is_padded { 8 } else { 16 });
+    }
+    aligned
+}
+
+fn without_stray_prefixes(mut instruction: Instruction) -> Instruction {
+    if instruction.segment_prefix() != Register::FS {
+        instruction.set_segment_prefix(Register::None);
+    }
+    if !instruction.is_string_instruction() {
+        instruction.set_has_rep_prefix(false);
+        instruction.set_has_repne_prefix(false);
+    }
+    instruction
+}
+
+fn confine(out: &mut Emitter, stock: &Instruction, listing: &Listing) {
+    use Mnemonic::*;
+    match stock.mnemonic() {
+        Syscall => branch::syscall(out, stock),
+        Call => branch::call(out, stock, listing.target(stock)),
+        Ret => branch::ret(out, stock),
+        Jmp if stock.is_jmp_near_indirect() => branch::indirect(out, stock),
+        Jrcxz | Loop | Loope | Loopne => branch::counted(out, stock, listing.target(stock)),
+        _ if stock.flow_control() != FlowControl::Next => {
+            branch::direct(out, stock.condition_code(), listing.target(stock));
+        }
+        Enter => stack::enter(out, stock),
+        Leave => stack::leave(out, stock),
+        Popfq => emulate::pop_flags(out),
+        Xlatb => emulate::table_lookup(out, stock),
+        Maskmovq | Maskmovdqu | Vmaskmovdqu => lanes::masked_store(out, stock),
+        _ if stock.is_vsib() => lanes::gather_or_scatter(out, stock),
+        _ if stock.is_string_instruction() => emulate::string(out, stock),
+        _ if emulate::is_far_bit_test(stock) => emulate::bit_test(out, stock),
+        _ if stack::is_operand(stock) => stack::rewrite(out, stock),
+        _ => memory::rewrite(out, stock),
+    }
+}
