@@ -151,7 +151,7 @@ fn incomplete_variables_stop_a_program_that_was_started_behind_our_back() {
     let changes = [
         ("LD_AUDIT=/no/such", "auditor"),
         ("BULKHEAD_SESSION=", "BULKHEAD_SESSION"),
-        ("BULKHEAD_SESSION=/dev/null", "session"),
+        ("BULKHEAD_SESSION=/dev/null", "damaged"),
         ("BULKHEAD_COMMAND=", "BULKHEAD_COMMAND"),
         ("BULKHEAD_COMMAND=/bin/false", "cannot isolate"),
         ("BULKHEAD_COMMAND=/bin/true", "cannot isolate"),

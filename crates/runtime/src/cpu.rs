@@ -1,5 +1,6 @@
 //! The registers of one thread of library code, while it is not running.
 
+use crate::backtrace::Frame;
 use crate::switch::SavedState;
 use std::mem::MaybeUninit;
 
@@ -67,6 +68,14 @@ impl Cpu {
             has_saved_state: false,
             flags: 0,
             saved: MaybeUninit::uninit(),
+        }
+    }
+
+    pub fn frame(&self, pc: u32) -> Frame {
+        Frame {
+            pc,
+            stack_pointer: self.registers.stack_pointer(),
+            frame_pointer: self.registers.rbp as u32,
         }
     }
 

@@ -1,5 +1,6 @@
 //! The ways in which a stay in a window can end badly.
 
+use crate::backtrace::Frame;
 use crate::cpu::Cpu;
 use crate::sandbox::Sandbox;
 use crate::window::copy::Unreachable;
@@ -23,9 +24,8 @@ pub enum Failure {
 pub struct Fault {
     pub reason: Reason,
     pub detail: &'static str,
-    /// The library's address for the instruction at fault, if there is one.
-    pub pc: Option<u32>,
-    pub stack_pointer: Option<u32>,
+    /// Where the library was, if it was running.
+    pub frame: Option<Frame>,
 }
 
 /// What the signal handler saw when translated code faulted or was interrupted.
@@ -36,11 +36,13 @@ pub struct Trap {
     /// An offset in the code region, or zero if the thread was in the switch.
     pub code_offset: u32,
     pub stack_pointer: u32,
+    pub frame_pointer: u32,
     pub address: u64,
 }
 
 impl Trap {
-    pub const NONE: Self = Self { signal: 0, code_offset: 0, stack_pointer: 0, address: 0 };
+    pub const NONE: Self =
+        Self { signal: 0, code_offset: 0, stack_pointer: 0, frame_pointer: 0, address: 0 };
 
     pub fn to_fault(self, sandbox: &Sandbox) -> Fault {
         let pc = sandbox.code.stock_address(self.code_offset);
@@ -60,7 +62,12 @@ impl Trap {
             }
             _ => (Reason::Memory, "an access to memory that it does not have"),
         };
-        Fault { reason, detail, pc, stack_pointer: Some(self.stack_pointer) }
+        let Self { stack_pointer, frame_pointer, .. } = self;
+        Fault {
+            reason,
+            detail,
+            frame: Some(Frame { pc: pc.unwrap_or(0), stack_pointer, frame_pointer }),
+        }
     }
 
     fn near_stack_limit(self, sandbox: &Sandbox) -> bool {
@@ -70,19 +77,19 @@ impl Trap {
 
 impl Fault {
     pub const fn new(reason: Reason, detail: &'static str) -> Self {
-        Self { reason, detail, pc: None, stack_pointer: None }
+        Self { reason, detail, frame: None }
     }
 
     pub fn at_syscall(cpu: &Cpu, reason: Reason, detail: &'static str) -> Self {
-        let pc = (cpu.registers.rcx as u32).checked_sub(2);
-        Self { reason, detail, pc, stack_pointer: Some(cpu.registers.stack_pointer()) }
+        Self {
+            reason,
+            detail,
+            frame: Some(cpu.frame((cpu.registers.rcx as u32).saturating_sub(2))),
+        }
     }
 
     pub fn wild_branch(cpu: &Cpu) -> Self {
-        Self {
-            stack_pointer: Some(cpu.registers.stack_pointer()),
-            ..Self::new(Reason::Branch, WILD_BRANCH)
-        }
+        Self { reason: Reason::Branch, detail: WILD_BRANCH, frame: Some(cpu.frame(0)) }
     }
 
     /// Describes the fault for the log, before a rewind wipes the stack.
@@ -95,20 +102,12 @@ impl Fault {
             Some(Place { library: module.name, offset: address - module.bias })
         };
         let in_library = |place: &Place| place.library == call.library;
-        let at = self.pc.and_then(place);
-        // There are no frame pointers to follow, so take the nearest word that could be a return
-        // address. Less one, it is inside the call instruction.
-        let caller = || {
-            let words = (u64::from(self.stack_pointer?) & !7..).step_by(8).take(512);
-            let words =
-                words.filter_map(|at| u32::try_from(sandbox.window.read::<u64>(at).ok()?).ok());
-            let returns =
-                words.filter(|word| *word > PAGE && place(*word).as_ref().is_some_and(in_library));
-            returns
-                .filter(|word| sandbox.code.target(*word).is_some())
-                .find_map(|word| place(word - 1))
-        };
-        let own = at.filter(in_library).or_else(caller).or_else(|| place(call.entry));
+        let at = self.frame.and_then(|frame| place(frame.pc));
+        let frames = self.frame.into_iter().flat_map(|frame| frame.unwind(sandbox));
+        let own = frames
+            .filter_map(|frame| place(frame.pc))
+            .find(in_library)
+            .or_else(|| place(call.entry));
         event::Fault {
             compartment: call.compartment,
             reason: self.reason,

@@ -3,6 +3,7 @@
 //! This crate runs inside other people's processes. It prints nothing, and it treats every byte
 //! of a window as hostile.
 
+mod backtrace;
 mod broker;
 mod compartment;
 mod cpu;

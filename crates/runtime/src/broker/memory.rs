@@ -97,9 +97,7 @@ impl Request<'_> {
 
     pub(super) fn protect(&self) -> sys::Result {
         let [at, len, protection, ..] = self.arguments;
-        if protection as i32 & libc::PROT_EXEC != 0 {
-            return Err(DENIED);
-        }
+
         if len == 0 {
             return Ok(0);
         }

@@ -48,6 +48,9 @@ impl<'a> Request<'a> {
     pub fn serve(&self, cpu: &mut Cpu) -> Answer {
         let [a, b, c, ..] = self.arguments;
         Answer::Reply(match self.number {
+            libc::SYS_mmap | libc::SYS_mprotect if c as i32 & libc::PROT_EXEC != 0 => {
+                return Answer::Denied;
+            }
             libc::SYS_mmap if self.mapping().is_anonymous() => self.map(None),
             libc::SYS_munmap => self.unmap(),
             libc::SYS_mprotect => self.protect(),

@@ -86,13 +86,11 @@ impl Call<'_> {
             let argument = self.arguments[index];
             if let Param::Buffer(buffer) = param
                 && buffer.flow.leaves()
+                && argument.host != 0
             {
-                if argument.host != 0 {
-                    self.visit
-                        .check_fence(Room { start: argument.inside, len: argument.before })?;
-                    self.arguments[index].after =
-                        self.filled(buffer.filled.as_ref(), argument.before)?;
-                }
+                self.visit.check_fence(Room { start: argument.inside, len: argument.before })?;
+                self.arguments[index].after =
+                    self.filled(buffer.filled.as_ref(), argument.before)?;
             }
         }
         Ok(())

@@ -12,6 +12,9 @@ use bulkhead_abi::contract::{Expr, Index, Kept, MAX_FIELDS, Param, Role, Struct}
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+/// Fills the room for an outgoing string, so that the part that was never written stays behind.
+const UNWRITTEN: u8 = 0xff;
+
 /// An object's copies share it, as they natively share the pointer.
 pub struct Loan {
     pub host: u64,
@@ -140,6 +143,8 @@ fn lend_record(
                     || matches!(role, Role::Buffer(buffer) if buffer.flow.enters())
                 {
                     visit.window().copy_in(room.start, value, room.len)?;
+                } else if matches!(role, Role::StringOut { .. }) {
+                    visit.window().write_bytes(room.start, &vec![UNWRITTEN; room.len as usize])?;
                 }
                 room.start
             }
@@ -189,9 +194,15 @@ impl Loan {
                     )?,
                     Role::StringOut { .. } => {
                         let mut text = vec![0; room.len as usize];
-                        let len = room
-                            .len
-                            .min(window.read_string(room.start, &mut text)?.len() as u64 + 1);
+                        let len = match window.read_string(room.start, &mut text)? {
+                            terminated if terminated.len() < room.len as usize => {
+                                terminated.len() + 1
+                            }
+                            cut => cut
+                                .iter()
+                                .rposition(|byte| *byte != UNWRITTEN)
+                                .map_or(0, |last| last + 1),
+                        } as u64;
                         copy::bytes(host, text.as_ptr() as u64, len)
                             .map_err(|_| Unreachable::Host)?;
                     }

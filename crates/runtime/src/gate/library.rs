@@ -8,7 +8,7 @@ use crate::fault::{Fault, Site};
 use crate::thread;
 use bulkhead_abi::contract::{Contract, Function};
 use bulkhead_abi::event::{Action, Reason};
-use bulkhead_abi::plan::Plan;
+use bulkhead_abi::plan::{Export, Plan};
 use std::collections::HashMap;
 
 pub struct Library {
@@ -22,6 +22,7 @@ pub struct Library {
 }
 
 pub(super) struct Entry {
+    export: &'static Export,
     pub function: Option<&'static Function>,
     pub site: Site<'static>,
 }
@@ -53,7 +54,8 @@ impl Library {
         for export in &plan.exports {
             let symbol = export.name.to_str().unwrap_or("a function whose name is not text");
             let index = indexes.get(symbol).copied();
-            let mut entry = Entry { function: None, site: Site { function: symbol, ..site } };
+            let mut entry =
+                Entry { export, function: None, site: Site { function: symbol, ..site } };
             if let Some(index) = index {
                 let function = &contract.functions[index];
                 let address = compartment.visit(&site, |visit| visit.find(name, export));
@@ -76,6 +78,18 @@ impl Library {
         self.exports.get((*self.by_function.get(usize::from(function))?)?)
     }
 
+    #[cold]
+    fn refuse(&self, entry: &Entry) -> Option<&'static Function> {
+        let address =
+            self.compartment.visit(&entry.site, |visit| visit.find(self.name, entry.export));
+        let fault = Fault::new(
+            Reason::NoContract,
+            "the contract lacks this function; add it with --contract",
+        );
+        self.compartment.report_fault(&fault, &Site { entry: address.unwrap_or(0), ..entry.site });
+        None
+    }
+
     /// Calls the stand-in's export `index`, and returns the bits of its result. `None` means that
     /// the call failed with no way to say so: the fault is reported, and the program must stop.
     ///
@@ -86,14 +100,7 @@ impl Library {
         let entry = self.exports.get(index)?;
         thread::current().in_runtime(|| {
             self.compartment.count_call();
-            let Some(function) = entry.function else {
-                let fault = Fault::new(
-                    Reason::NoContract,
-                    "the contract lacks this function; add it with --contract",
-                );
-                self.compartment.report_fault(&fault, &entry.site);
-                return None;
-            };
+            let function = entry.function.or_else(|| self.refuse(entry))?;
             let mut words = Words::new();
             // SAFETY: the caller vouches for the arguments.
             unsafe { arguments.read(function, &mut words) };

@@ -59,8 +59,8 @@ pub fn read_fields(
 }
 
 pub fn read_host_fields(layout: &Struct, at: u64) -> Result<Fields, Unreachable> {
-    // SAFETY: `read_fields` gives room for the struct.
     read_fields(layout, |to| {
+        // SAFETY: `read_fields` gives room for the struct.
         unsafe { copy::bytes(to, at, layout.size.into()) }.map_err(|_| Unreachable::Host)
     })
 }

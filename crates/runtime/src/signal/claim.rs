@@ -5,7 +5,7 @@ use crate::fault::Trap;
 use crate::switch::{self, HOST_STACK};
 use crate::thread::Thread;
 use crate::window::copy;
-use libc::{REG_RDX, REG_RIP, REG_RSP, ucontext_t};
+use libc::{REG_RBP, REG_RDX, REG_RIP, REG_RSP, ucontext_t};
 
 /// Deals with the signal if it is ours.
 pub fn claim(thread: &Thread, info: &Info, context: &mut ucontext_t) -> bool {
@@ -70,9 +70,9 @@ pub fn evict(thread: &Thread, context: &mut ucontext_t) {
 }
 
 fn interrupt(thread: &Thread, context: &mut ucontext_t, signal: i32, address: u64) {
-    let [code_offset, stack_pointer] =
-        [REG_RIP, REG_RSP].map(|index| context.uc_mcontext.gregs[index as usize] as u32);
-    thread.trap.set(Trap { signal, code_offset, stack_pointer, address });
+    let [code_offset, stack_pointer, frame_pointer] =
+        [REG_RIP, REG_RSP, REG_RBP].map(|index| context.uc_mcontext.gregs[index as usize] as u32);
+    thread.trap.set(Trap { signal, code_offset, stack_pointer, frame_pointer, address });
     leave(context);
 }
 

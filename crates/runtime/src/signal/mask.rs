@@ -13,7 +13,8 @@ pub const FAULTS: u64 =
 /// glibc keeps these for cancelling threads and for `setuid`, and never lets them be blocked.
 const LIBC_SIGNALS: u64 = bit(32) | bit(33);
 
-/// Stands in for libc's `pthread_sigmask`, and leaves the faults unblocked. The error is an `errno`.
+/// Stands in for libc's `pthread_sigmask`. A thread that calls compartments only seems to block
+/// the faults. The error is an `errno`.
 ///
 /// # Safety
 /// As for that function.
@@ -22,14 +23,27 @@ pub unsafe fn sigmask(
     new: *const libc::sigset_t,
     old: *mut libc::sigset_t,
 ) -> Result<(), i32> {
-    let unblockable =
-        LIBC_SIGNALS | if super::is_engaged() && how != libc::SIG_UNBLOCK { FAULTS } else { 0 };
+    let thread = crate::thread::current();
+    let withheld = if thread.prepared.get() && how != libc::SIG_UNBLOCK { FAULTS } else { 0 };
+    let seemed = thread.seems_to_block.get();
     // SAFETY: the caller vouches for both pointers, and a `sigset_t` starts with the kernel's set.
-    unsafe {
-        let new = new.cast::<u64>().as_ref().map(|set| set & !unblockable);
-        let arguments = [how as u64, new.as_ref().map_or(0, |set| address(set)), address(old), 8];
-        sys::call(libc::SYS_rt_sigprocmask, &arguments).map(drop).map_err(|errno| errno.0)
-    }
+    let new = unsafe {
+        let new = new.cast::<u64>().as_ref().copied();
+        let real = new.map(|set| set & !(LIBC_SIGNALS | withheld));
+        let arguments = [how as u64, real.as_ref().map_or(0, |set| address(set)), address(old), 8];
+        sys::call(libc::SYS_rt_sigprocmask, &arguments).map_err(|errno| errno.0)?;
+        if let Some(old) = old.cast::<u64>().as_mut() {
+            *old |= seemed;
+        }
+        new
+    };
+    thread.seems_to_block.set(match (new, how) {
+        (None, _) => seemed,
+        (Some(set), libc::SIG_BLOCK) => seemed | set & withheld,
+        (Some(set), libc::SIG_UNBLOCK) => seemed & !set,
+        (Some(set), _) => set & withheld,
+    });
+    Ok(())
 }
 
 /// The part of glibc's set that the kernel reads.
@@ -49,8 +63,8 @@ fn change(how: i32, set: u64) -> u64 {
 }
 
 #[cold]
-pub fn unblock(set: u64) {
-    change(libc::SIG_UNBLOCK, set);
+pub fn unblock(set: u64) -> u64 {
+    change(libc::SIG_UNBLOCK, set)
 }
 
 pub fn replace(set: u64) -> u64 {

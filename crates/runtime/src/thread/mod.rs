@@ -27,6 +27,8 @@ pub struct Thread {
     in_runtime: Cell<bool>,
     /// Signals that were blocked and queued again because the thread was in the runtime.
     pub deferred: Cell<u64>,
+    /// The fault signals that the program believes this thread blocks.
+    pub seems_to_block: Cell<u64>,
     pub lane: Cell<Option<Lane>>,
     /// Set while the thread is in a call, but not while that call is in a host callback.
     presence: Cell<Option<NonNull<Presence<'static>>>>,
@@ -66,14 +68,15 @@ impl Thread {
 
     #[cold]
     fn prepare_now(&self) -> sys::Result<()> {
+        let blocked = mask::unblock(mask::FAULTS);
         if !self.stacks.has_private() {
+            self.seems_to_block.set(blocked & mask::FAULTS);
             switch::prepare_slots();
             let key = exit_key()?;
             // SAFETY: the key exists. Any value but null makes its destructor run.
             unsafe { libc::pthread_setspecific(key, (&raw const *self).cast()) };
             self.stacks.install_private()?;
         }
-        mask::unblock(mask::FAULTS);
         self.prepared.set(true);
         Ok(())
     }
