@@ -15,6 +15,7 @@ pub enum Class {
 pub fn classify(instruction: &Instruction) -> Class {
     use Mnemonic::*;
     match instruction.mnemonic() {
+        Prefetch | Prefetchw if !is_defined_prefetch(instruction) => Class::Vanishes,
         // With no shadow stack and no transaction, these are defined to do nothing.
         Rdsspd | Rdsspq | Xabort => Class::Vanishes,
         Nop | Reservednop | Endbr32 | Endbr64 | Fnop | Fneni | Fndisi | Fnsetpm => Class::Vanishes,
@@ -31,6 +32,10 @@ pub fn classify(instruction: &Instruction) -> Class {
         }
         _ => Class::Confinable,
     }
+}
+
+fn is_defined_prefetch(instruction: &Instruction) -> bool {
+    matches!(instruction.code(), Code::Prefetch_m8 | Code::Prefetchw_m8)
 }
 
 fn has_ordinary_operands(instruction: &Instruction) -> bool {
@@ -71,6 +76,7 @@ fn is_ordinary(feature: CpuidFeature) -> bool {
         feature,
         INTEL8086 | INTEL186 | INTEL286 | INTEL386 | INTEL486 | X64 | CMOV | CX8 | CMPXCHG16B
             | ADX | BMI1 | BMI2 | LZCNT | POPCNT | MOVBE | PAUSE | PREFETCHW | CLFSH
+            | CLFLUSHOPT | CLWB | RDPID | SSE4A | FMA4 | AVX_VNNI | AVX_IFMA | AVX512_VP2INTERSECT
             | CPUID | TSC | RDTSCP | RDRAND | RDSEED
             | FPU | FPU287 | FPU387 | FXSR | MMX
             | SSE | SSE2 | SSE3 | SSSE3 | SSE4_1 | SSE4_2 | AVX | AVX2 | F16C | FMA

@@ -32,7 +32,9 @@ impl Listing {
 
     /// The instruction that runs next when this one does not branch, or when its callee returns.
     pub fn next(&self, instruction: &Instruction) -> Option<usize> {
-        self.find(continues(instruction).then(|| instruction.next_ip())?)
+        let last = self.bytes[(instruction.next_ip() - 1 - self.text_start) as usize];
+        let goes_on = continues(instruction) && !never_returns(instruction, last);
+        self.find(goes_on.then(|| instruction.next_ip())?)
     }
 
     pub fn is_sure(&self, instruction: &Instruction) -> bool {
@@ -42,6 +44,10 @@ impl Listing {
 
 pub fn direct_target(instruction: &Instruction) -> Option<u64> {
     (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch64())
+}
+
+pub fn is_call(instruction: &Instruction) -> bool {
+    instruction.is_call_near() || instruction.is_call_near_indirect()
 }
 
 pub fn continues(instruction: &Instruction) -> bool {
@@ -74,6 +80,11 @@ struct Byte {
     length: u8,
     starts_sure: bool,
     inside_sure: bool,
+    ends_frame: bool,
+}
+
+fn never_returns(instruction: &Instruction, last: Byte) -> bool {
+    is_call(instruction) && last.ends_frame
 }
 
 struct Search<'a> {
@@ -87,6 +98,9 @@ pub fn discover(program: &Program, hints: &Hints) -> Listing {
     let guesses = hints.pointers.iter().map(|pointer| pointer.target).collect();
     let mut search =
         Search { program, hints, bytes: vec![Byte::default(); program.text.len()], guesses };
+    for frame in &hints.frames {
+        search.bytes[(frame.end - 1 - program.text.start) as usize].ends_frame = true;
+    }
     let mut sure = hints.starts.clone();
     while let Some(address) = sure.pop() {
         search.visit_sure(address, &mut sure);
@@ -156,10 +170,8 @@ impl Search<'_> {
         pending.extend(direct_target(&instruction));
         if continues(&instruction) {
             // Anything may follow a call that never returns.
-            let next = instruction.next_ip();
-            let is_last = (instruction.is_call_near() || instruction.is_call_near_indirect())
-                && self.hints.frame_at(address).is_some_and(|it| u64::from(it.end) == next);
-            if is_last { &mut self.guesses } else { pending }.push(next);
+            let is_last = never_returns(&instruction, self.bytes[at + instruction.len() - 1]);
+            if is_last { &mut self.guesses } else { pending }.push(instruction.next_ip());
         }
     }
 

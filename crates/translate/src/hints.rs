@@ -20,6 +20,7 @@ pub struct Hints {
     pub pointers: Vec<Pointer>,
     /// Executable bytes that the loader overwrites, in order.
     pub patched: Vec<u64>,
+    pub uses_tls_descriptors: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,6 +148,7 @@ fn relocations(program: &Program, hints: &mut Hints) {
         for relocation in records::<Rela64<LE>>(table(start, size)) {
             let kind = relocation.r_type(LE, false);
             let is_local = [elf::R_X86_64_RELATIVE, elf::R_X86_64_IRELATIVE].contains(&kind);
+            hints.uses_tls_descriptors |= kind == elf::R_X86_64_TLSDESC;
             let addend = relocation.r_addend.get(LE) as u64;
             note(relocation.r_offset.get(LE), is_local.then_some(addend));
         }

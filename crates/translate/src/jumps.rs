@@ -1,17 +1,13 @@
 //! Finds where each indirect jump may lead. Only liveness uses the answer, so naming too many
 //! targets costs speed and nothing else.
 
-use crate::discover::{Listing, address_taken, is_stub};
+use crate::discover::{Listing, address_taken};
 use crate::functions::{self, Functions};
-use crate::hints::Hints;
+use crate::hints::{Hints, Pointer};
+use crate::origin::{self, Origin};
 use crate::read::Program;
-use crate::registers::Effects;
-use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-
-/// How many instructions back to look for the one that set a register.
-const LOOK_BACK: usize = 32;
 
 /// A graph whose first nodes are the instructions. Each later node stands for a set of targets,
 /// which keeps the number of edges linear.
@@ -22,53 +18,36 @@ pub struct Jumps {
     pub switches: BTreeSet<usize>,
 }
 
-/// How a jump came by its target.
-#[derive(Clone, Copy, PartialEq)]
-enum Origin {
-    /// A stored pointer: to a function, or to a label whose address is taken.
-    Loaded,
-    /// A table of offsets from its own start, which is given if it is certain.
-    Table(Option<u64>),
-    Computed,
-    Unknown,
-}
-
 struct Resolver<'a> {
     program: &'a Program<'a>,
+    hints: &'a Hints,
     listing: &'a Listing,
     functions: Functions,
-    /// For each instruction, whether a direct branch leads to it.
-    is_join: Vec<bool>,
-    factory: InstructionInfoFactory,
     jumps: Jumps,
 }
 
 pub fn resolve(program: &Program, hints: &Hints, listing: &Listing) -> Jumps {
     let count = listing.instructions.len();
     let functions = functions::group(hints, listing);
-    let mut is_join = vec![false; count];
-    for target in listing.instructions.iter().filter_map(|it| listing.target(it)) {
-        is_join[target] = true;
-    }
     let nodes = count + 2 * functions.count;
     let jumps = Jumps { nodes, edges: Vec::new(), switches: BTreeSet::new() };
-    let factory = InstructionInfoFactory::new();
-    Resolver { program, listing, functions, is_join, factory, jumps }.run(hints)
+    Resolver { program, hints, listing, functions, jumps }.run()
 }
 
 impl Resolver<'_> {
-    fn run(mut self, hints: &Hints) -> Jumps {
+    fn run(mut self) -> Jumps {
         let instructions = &self.listing.instructions;
-        let origins: Vec<(usize, Origin)> = (0..instructions.len())
-            .filter(|at| instructions[*at].code() == Code::Jmp_rm64 && !is_stub(&instructions[*at]))
-            .map(|at| (at, self.origin(at)))
-            .collect();
+        let origins = origin::trace(self.program, self.listing);
         let certain = origins.iter().filter_map(|(_, origin)| match origin {
             Origin::Table(start) => *start,
             _ => None,
         });
         let tables = self.offset_tables(&certain.collect());
-        self.pointer_tables(hints);
+        let arrays = origins.iter().filter_map(|(_, origin)| match origin {
+            Origin::Array(start) => Some(*start),
+            _ => None,
+        });
+        self.pointer_tables(&arrays.collect());
         let computes_labels = self.taken_labels();
 
         let mut unbounded = vec![false; self.functions.count];
@@ -78,6 +57,12 @@ impl Resolver<'_> {
                 (Origin::Table(Some(start)), Some(tables)) if tables.contains_key(&start) => {
                     self.jumps.switches.insert(at);
                     tables[&start]
+                }
+                (Origin::Array(start), Some(_)) => {
+                    if self.holds_own_label(start, at) {
+                        self.jumps.switches.insert(at);
+                    }
+                    self.labels_of(at)
                 }
                 (Origin::Loaded, Some(_)) => self.labels_of(at),
                 (Origin::Table(None) | Origin::Unknown, Some(_)) if !computes_labels[function] => {
@@ -162,8 +147,19 @@ impl Resolver<'_> {
             .collect()
     }
 
-    fn pointer_tables(&mut self, hints: &Hints) {
-        for run in hints.pointers.chunk_by(|a, b| b.place - a.place == 8) {
+    fn holds_own_label(&self, place: u64, user: usize) -> bool {
+        let Functions { owner, is_entry, .. } = &self.functions;
+        let word = self.program.bytes_at(place).first_chunk();
+        let label = word.and_then(|word| self.listing.find(u64::from_le_bytes(*word)));
+        // Outside frames, a function's start cannot be told from a label.
+        label.is_some_and(|label| owner[label] == owner[user] && !is_entry[label])
+            && self.hints.frame_at(self.listing.instructions[user].ip()).is_some()
+    }
+
+    fn pointer_tables(&mut self, starts: &BTreeSet<u64>) {
+        let adjoin =
+            |a: &Pointer, b: &Pointer| b.place - a.place == 8 && !starts.contains(&b.place);
+        for run in self.hints.pointers.chunk_by(adjoin) {
             let targets: Vec<_> =
                 run.iter().filter_map(|pointer| self.listing.find(pointer.target)).collect();
             if targets.iter().any(|target| !self.functions.is_entry[*target]) {
@@ -185,67 +181,5 @@ impl Resolver<'_> {
             }
         }
         takes
-    }
-
-    fn origin(&mut self, jump: usize) -> Origin {
-        let instructions = &self.listing.instructions;
-        let loaded = |source: &Instruction| match source.memory_base() {
-            // A value on the stack may be one that the function computed.
-            Register::RSP | Register::RBP if source.memory_index() == Register::None => {
-                Origin::Unknown
-            }
-            _ => Origin::Loaded,
-        };
-        if instructions[jump].op0_kind() == OpKind::Memory {
-            return loaded(&instructions[jump]);
-        }
-        let Some(at) = self.setter(jump, instructions[jump].op0_register()) else {
-            return Origin::Unknown;
-        };
-        let setter = &instructions[at];
-        let (a, b) = match setter.mnemonic() {
-            Mnemonic::Mov if setter.op1_kind() == OpKind::Memory => return loaded(setter),
-            Mnemonic::Add if setter.op1_kind() == OpKind::Register => {
-                (setter.op0_register(), setter.op1_register())
-            }
-            Mnemonic::Lea if setter.is_ip_rel_memory_operand() => return Origin::Loaded,
-            Mnemonic::Lea
-                if setter.memory_displacement64() == 0 && setter.memory_index_scale() == 1 =>
-            {
-                (setter.memory_base(), setter.memory_index())
-            }
-            Mnemonic::Add | Mnemonic::Sub | Mnemonic::Lea => return Origin::Computed,
-            _ => return Origin::Unknown,
-        };
-        self.table(at, a, b).or_else(|| self.table(at, b, a)).unwrap_or(Origin::Computed)
-    }
-
-    /// Matches `movsxd offset, [base + index*4]` ahead of the instruction that adds the two.
-    fn table(&mut self, sum: usize, offset: Register, base: Register) -> Option<Origin> {
-        let at = self.setter(sum, offset)?;
-        let load = &self.listing.instructions[at];
-        let base_setter = self.setter(sum, base);
-        let matches = load.code() == Code::Movsxd_r64_rm32
-            && (load.memory_base(), load.memory_index_scale()) == (base, 4)
-            && load.memory_displacement64() == 0
-            && base_setter.is_none_or(|setter| setter < at);
-        let start = base_setter
-            .and_then(|setter| address_taken(self.program, &self.listing.instructions[setter]));
-        matches.then_some(Origin::Table(start))
-    }
-
-    /// The last instruction before `user` to change `register`, if only one path leads from it.
-    fn setter(&mut self, user: usize, register: Register) -> Option<usize> {
-        for at in (user.saturating_sub(LOOK_BACK)..user).rev() {
-            let instruction = &self.listing.instructions[at];
-            let is_call = instruction.is_call_near() || instruction.is_call_near_indirect();
-            if self.is_join[at + 1] || self.listing.next(instruction) != Some(at + 1) || is_call {
-                return None;
-            }
-            if Effects::of(instruction, &mut self.factory).changes.has(register) {
-                return Some(at);
-            }
-        }
-        None
     }
 }

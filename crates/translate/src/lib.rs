@@ -8,10 +8,12 @@
 mod classify;
 mod discover;
 mod functions;
+mod graph;
 mod hints;
 mod jumps;
 mod layout;
 mod liveness;
+mod origin;
 mod read;
 mod registers;
 mod rewrite;
@@ -49,7 +51,7 @@ pub fn translate(elf: &[u8]) -> Result<Translation, Error> {
     let hints = hints::gather(&program);
     let listing = discover::discover(&program, &hints);
     let jumps = jumps::resolve(&program, &hints, &listing);
-    let live = liveness::analyse(&hints, &listing, &jumps);
+    let live = liveness::analyse(&program, &hints, &listing, &jumps);
     let (draft, traps) = rewrite::rewrite(&program, &hints, &listing, &live)?;
     let image = layout::lay_out(&program, &listing, &draft)?;
     Ok(Translation { image, traps })

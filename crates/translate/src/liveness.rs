@@ -5,9 +5,11 @@
 //! the ABI only where the other side is unknown. A backward pass sums up each point as far as its
 //! function's return, and a forward pass carries in what the callers need after that.
 
-use crate::discover::Listing;
+use crate::discover::{Listing, address_taken};
+use crate::graph::Graph;
 use crate::hints::Hints;
 use crate::jumps::Jumps;
+use crate::read::Program;
 use crate::registers::{Effects, Set};
 use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register,
@@ -48,13 +50,13 @@ struct Node {
     successors: Summary,
 }
 
-pub fn analyse(hints: &Hints, listing: &Listing, jumps: &Jumps) -> Vec<Live> {
+pub fn analyse(program: &Program, hints: &Hints, listing: &Listing, jumps: &Jumps) -> Vec<Live> {
     let mut factory = InstructionInfoFactory::new();
     let mut nodes = vec![Node::default(); jumps.nodes];
     let mut edges = jumps.edges.clone();
     let mut calls = Vec::new();
     for (at, instruction) in listing.instructions.iter().enumerate() {
-        nodes[at] = describe(listing, jumps, at, &mut factory);
+        nodes[at] = describe(hints, listing, jumps, at, &mut factory);
         let edge = |to: usize| (at as u32, to as u32);
         edges.extend(listing.next(instruction).map(edge));
         let list = if instruction.is_call_near() { &mut calls } else { &mut edges };
@@ -65,7 +67,8 @@ pub fn analyse(hints: &Hints, listing: &Listing, jumps: &Jumps) -> Vec<Live> {
     summarise(&mut nodes, &reversed(&edges), &reversed(&calls));
 
     let mut after_return = vec![Set::EMPTY; nodes.len()];
-    for at in hints.starts.iter().filter_map(|start| listing.find(*start)) {
+    let taken = listing.instructions.iter().filter_map(|it| address_taken(program, it));
+    for at in taken.filter_map(|address| listing.find(address)) {
         if is_tls_resolver(&listing.instructions[at..], &nodes[at..]) {
             after_return[at] = Set::REGISTERS;
         }
@@ -82,6 +85,7 @@ pub fn analyse(hints: &Hints, listing: &Listing, jumps: &Jumps) -> Vec<Live> {
 }
 
 fn describe(
+    hints: &Hints,
     listing: &Listing,
     jumps: &Jumps,
     at: usize,
@@ -97,7 +101,9 @@ fn describe(
         }
         FlowControl::IndirectCall => {
             node.passed = Set::ARGUMENTS | Set::CALLEE_SAVED;
-            node.clobbered = if may_call_tls_resolver(instruction) { Set::FLAGS } else { Set::ALL };
+            // A TLS descriptor's resolver is reached by `call [rax]`, and keeps all else.
+            let may_keep = hints.uses_tls_descriptors && names(instruction, Register::RAX, 0);
+            node.clobbered = if may_keep { Set::FLAGS } else { Set::ALL };
         }
         FlowControl::IndirectBranch if !jumps.switches.contains(&at) => {
             node.passed = Set::ARGUMENTS | Set::CALLEE_SAVED;
@@ -123,12 +129,7 @@ fn names(instruction: &Instruction, base: Register, displacement: u64) -> bool {
         && instruction.memory_displacement64() == displacement
 }
 
-/// A TLS descriptor's resolver is reached by `call [rax]`, and keeps every other register.
-fn may_call_tls_resolver(call: &Instruction) -> bool {
-    names(call, Register::RAX, 0)
-}
-
-/// Whether a function starts by reading a descriptor's argument, at `[rax+8]`.
+/// Whether a function starts by reading a TLS descriptor's argument, at `[rax+8]`.
 fn is_tls_resolver(instructions: &[Instruction], nodes: &[Node]) -> bool {
     for (instruction, node) in instructions.iter().zip(nodes).take(8) {
         if instruction.code() == Code::Mov_r64_rm64 && names(instruction, Register::RAX, 8) {
@@ -184,33 +185,5 @@ fn carry_in(nodes: &[Node], successors: &Graph, after_return: &mut [Set]) {
                 pending.push(to);
             }
         }
-    }
-}
-
-/// Edges, grouped by where they start.
-struct Graph {
-    starts: Vec<u32>,
-    ends: Vec<u32>,
-}
-
-impl Graph {
-    fn new(nodes: usize, edges: impl Iterator<Item = (u32, u32)> + Clone) -> Self {
-        let mut starts = vec![0; nodes + 1];
-        for (from, _) in edges.clone() {
-            starts[from as usize] += 1;
-        }
-        for node in 0..nodes {
-            starts[node + 1] += starts[node];
-        }
-        let mut ends = vec![0; starts[nodes] as usize];
-        for (from, to) in edges {
-            starts[from as usize] -= 1;
-            ends[starts[from as usize] as usize] = to;
-        }
-        Self { starts, ends }
-    }
-
-    fn neighbours(&self, node: u32) -> &[u32] {
-        &self.ends[self.starts[node as usize] as usize..self.starts[node as usize + 1] as usize]
     }
 }

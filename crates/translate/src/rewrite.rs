@@ -23,15 +23,18 @@ mod memory;
 mod stack;
 
 use crate::classify::{Class, classify};
-use crate::discover::{Listing, continues};
+use crate::discover::{Listing, continues, is_call};
 use crate::hints::Hints;
 use crate::layout::{Draft, Gap, TOO_MUCH_CODE};
 use crate::liveness::Live;
 use crate::read::Program;
+use crate::registers::low;
 use crate::{Error, Trap};
 use bulkhead_abi::image::MAX_ADDRESS;
 use emitter::Emitter;
-use iced_x86::{Code, ConditionCode, FlowControl, Instruction, Mnemonic, Register};
+use iced_x86::{
+    Code, ConditionCode, FlowControl, Instruction, Mnemonic, Register, RoundingControl,
+};
 
 pub fn rewrite(
     program: &Program,
@@ -53,15 +56,14 @@ pub fn rewrite(
             Class::Vanishes => {}
             Class::Faults => out.trap(),
             Class::Unconfinable => out.give_up(),
-            Class::Confinable => confine(&mut out, &without_stray_prefixes(*stock), listing),
+            Class::Confinable => confine(&mut out, &canonical(*stock), listing),
         }
-        let is_call = stock.is_call_near() || stock.is_call_near_indirect();
         if !out.finish() {
             if listing.is_sure(stock) || hints.frame_at(stock.ip()).is_some() {
                 let mnemonic = format!("{:?}", stock.mnemonic()).to_lowercase();
                 traps.push(Trap { address: stock.ip32(), mnemonic });
             }
-        } else if continues(stock) && !is_call && stock.code() != Code::Syscall {
+        } else if continues(stock) && !is_call(stock) && stock.code() != Code::Syscall {
             let next = listing.next(stock);
             if next != Some(at + 1) {
                 out.keep_flags();
@@ -90,7 +92,25 @@ fn aligned(hints: &Hints, listing: &Listing) -> Vec<bool> {
     aligned
 }
 
-fn without_stray_prefixes(mut instruction: Instruction) -> Instruction {
+/// Drops the prefixes and bits that the processor ignores, and the verifier does not.
+fn canonical(mut instruction: Instruction) -> Instruction {
+    use Code::*;
+    let code = instruction.code();
+    let mut narrowed = |code| {
+        instruction.set_code(code);
+        instruction.set_op0_register(low(instruction.op0_register()));
+    };
+    match code {
+        VEX_Vpextrb_r64m8_xmm_imm8 => narrowed(VEX_Vpextrb_r32m8_xmm_imm8),
+        VEX_Vpextrw_r64m16_xmm_imm8 => narrowed(VEX_Vpextrw_r32m16_xmm_imm8),
+        EVEX_Vcvtdq2pd_zmm_k1z_ymmm256b32_er
+        | EVEX_Vcvtudq2pd_zmm_k1z_ymmm256b32_er
+        | EVEX_Vcvtsi2sd_xmm_xmm_rm32_er
+        | EVEX_Vcvtusi2sd_xmm_xmm_rm32_er => {
+            instruction.set_rounding_control(RoundingControl::None);
+        }
+        _ => {}
+    }
     if instruction.segment_prefix() != Register::FS {
         instruction.set_segment_prefix(Register::None);
     }

@@ -1,0 +1,37 @@
+//! The system's own libraries translate to images that the verifier accepts.
+
+mod common;
+
+use common::{set, system_library, translated};
+
+#[test]
+fn stock_libraries_trap_only_on_what_cannot_be_confined() {
+    let expected = "xbegin xend xsave xsavec xrstor rdpkru wrpkru incsspq";
+    for name in ["libc.so.6", "ld-linux-x86-64.so.2", "libz.so.1", "libm.so.6", "libstdc++.so.6"] {
+        for trap in translated(name, &system_library(name)).traps {
+            assert!(expected.split(' ').any(|it| it == trap.mnemonic), "{name}: {trap:x?}");
+        }
+    }
+}
+
+#[test]
+fn the_same_file_gives_the_same_image() {
+    let elf = system_library("libm.so.6");
+    assert!(translated("first", &elf) == translated("second", &elf));
+}
+
+#[test]
+fn section_headers_are_not_needed_to_find_the_code() {
+    const SECTION_HEADERS: usize = 40;
+    let mut elf = system_library("libc.so.6");
+    let addresses = |elf: &[u8]| {
+        let image = translated("libc", elf).image;
+        let entries = common::entries(&bulkhead_abi::image::Image::parse(&image).unwrap());
+        entries.into_iter().map(|(address, _)| address).collect::<Vec<_>>()
+    };
+    let with = addresses(&elf);
+    set(&mut elf, SECTION_HEADERS, 0);
+    let without = addresses(&elf);
+    assert!(with.len() > 100_000);
+    assert_eq!(with.iter().find(|address| without.binary_search(address).is_err()), None);
+}
