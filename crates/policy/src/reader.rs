@@ -52,8 +52,8 @@ impl Reader<'_> {
         if !(1..=MAX_NAME).contains(&name.value.chars().count()) || !name.value.chars().all(allowed)
         {
             return Err(name.error(&format!(
-                "this cannot name a compartment\nuse 1 to {MAX_NAME} letters, digits, `-`, `_`, `.` \
-                 and `+`"
+                "this cannot name a compartment\nuse 1 to {MAX_NAME} letters, digits, `-`, `_`, \
+                 `.` and `+`"
             )));
         }
         let mut compartment = Compartment {
