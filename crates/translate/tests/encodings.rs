@@ -19,6 +19,8 @@ fn candidate(random: &mut Rng) -> Vec<u8> {
     let [a, b, c] = [random.u8(..), random.u8(..), random.u8(..)];
     // Most vector instructions need the second source's field unused.
     let b = if random.bool() { b | 0x78 } else { b };
+    // Many take no mask, no broadcast and no rounding.
+    let c = if random.bool() { c & 0x60 | 0x08 } else { c };
     let rex = random.bool().then_some(0x40 | a & 15).into_iter();
     match random.u8(..8) {
         0 | 1 => bytes.extend(rex),
