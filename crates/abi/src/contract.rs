@@ -44,6 +44,7 @@ pub enum Scalar {
 }
 
 impl Scalar {
+    #[inline]
     pub fn size(self) -> u32 {
         match self {
             Self::I8 | Self::U8 => 1,
@@ -53,19 +54,32 @@ impl Scalar {
         }
     }
 
+    #[inline]
     pub fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
     }
 
-    /// The number in the low bytes of a register. The other bytes are ignored.
-    pub fn value(self, bits: u64) -> i128 {
+    /// The low bytes of a register, extended to a whole one.
+    #[inline]
+    pub fn extend(self, bits: u64) -> u64 {
         let unused = 64 - 8 * self.size();
-        match self {
-            Self::I8 | Self::I16 | Self::I32 | Self::I64 => {
-                ((bits << unused) as i64 >> unused).into()
-            }
-            _ => (bits << unused >> unused).into(),
+        if self.is_signed() {
+            ((bits << unused) as i64 >> unused) as u64
+        } else {
+            bits << unused >> unused
         }
+    }
+
+    #[inline]
+    fn is_signed(self) -> bool {
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+    }
+
+    /// The number in the low bytes of a register. The other bytes are ignored.
+    #[inline]
+    pub fn value(self, bits: u64) -> i128 {
+        let bits = self.extend(bits);
+        if self.is_signed() { (bits as i64).into() } else { bits.into() }
     }
 }
 
@@ -78,10 +92,12 @@ pub enum Flow {
 }
 
 impl Flow {
+    #[inline]
     pub fn enters(self) -> bool {
         self != Self::Out
     }
 
+    #[inline]
     pub fn leaves(self) -> bool {
         self != Self::In
     }
@@ -138,6 +154,7 @@ pub enum Operator {
 
 impl Operator {
     /// `None` on overflow or division by zero.
+    #[inline]
     pub fn apply(self, a: i128, b: i128) -> Option<i128> {
         let shift = || u32::try_from(b).ok().filter(|bits| *bits <= 64);
         match self {

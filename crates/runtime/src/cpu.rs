@@ -2,6 +2,7 @@
 
 use crate::backtrace::Frame;
 use crate::switch::SavedState;
+use bulkhead_abi::contract::Scalar;
 use std::mem::MaybeUninit;
 
 /// General registers, in the order of their encoding.
@@ -32,16 +33,58 @@ impl Registers {
         [self.rdi, self.rsi, self.rdx, self.rcx, self.r8, self.r9]
     }
 
-    pub fn set_arguments(&mut self, arguments: [u64; 6]) {
-        [self.rdi, self.rsi, self.rdx, self.rcx, self.r8, self.r9] = arguments;
-    }
-
     pub fn syscall_arguments(&self) -> [u64; 6] {
         [self.rdi, self.rsi, self.rdx, self.r10, self.r8, self.r9]
     }
 
     pub fn stack_pointer(&self) -> u32 {
         self.rsp as u32
+    }
+}
+
+/// Where the ABI passes an argument: in one of six integer registers, one of eight vector
+/// registers, or a word on the stack, counted in that order.
+#[derive(Clone, Copy)]
+pub struct Position(u8);
+
+const INTEGER_REGISTERS: u8 = 6;
+const REGISTERS: u8 = INTEGER_REGISTERS + 8;
+
+impl Position {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    #[inline]
+    pub fn on_stack(self) -> Option<usize> {
+        self.0.checked_sub(REGISTERS).map(usize::from)
+    }
+}
+
+/// Gives each of a function's parameters its position, in turn.
+#[derive(Default)]
+pub struct Positions {
+    integers: u8,
+    floats: u8,
+    stack_words: u8,
+}
+
+impl Positions {
+    pub fn next(&mut self, is_float: bool) -> Position {
+        let (first, used) = match is_float {
+            false if self.integers < INTEGER_REGISTERS => (0, &mut self.integers),
+            true if INTEGER_REGISTERS + self.floats < REGISTERS => {
+                (INTEGER_REGISTERS, &mut self.floats)
+            }
+            _ => (REGISTERS, &mut self.stack_words),
+        };
+        *used += 1;
+        Position(first + *used - 1)
+    }
+
+    pub fn stack_words(&self) -> u8 {
+        self.stack_words
     }
 }
 
@@ -60,6 +103,7 @@ pub struct Cpu {
 }
 
 impl Cpu {
+    #[inline(always)]
     pub fn new(stack_pointer: u32, thread: u32) -> Self {
         Self {
             registers: Registers { rsp: stack_pointer.into(), ..Registers::default() },
@@ -69,6 +113,24 @@ impl Cpu {
             flags: 0,
             saved: MaybeUninit::uninit(),
         }
+    }
+
+    /// `position` must be a register's.
+    #[inline(always)]
+    pub fn set_argument(&mut self, position: Position, bits: u64) {
+        let Registers { rdi, rsi, rdx, rcx, r8, r9, .. } = &mut self.registers;
+        match position.index().checked_sub(INTEGER_REGISTERS.into()) {
+            None => *[rdi, rsi, rdx, rcx, r8, r9][position.index()] = bits,
+            Some(index) => self.floats[index] = bits,
+        }
+    }
+
+    /// The result of the function that just returned.
+    #[inline(always)]
+    pub fn result(&self, scalar: Option<Scalar>) -> u64 {
+        scalar.map_or(0, |scalar| {
+            scalar.extend(if scalar.is_float() { self.floats[0] } else { self.registers.rax })
+        })
     }
 
     pub fn frame(&self, pc: u32) -> Frame {

@@ -54,7 +54,7 @@ pub struct Timer {
 }
 
 impl Timer {
-    #[inline]
+    #[inline(always)]
     pub fn start(&self) -> sys::Result<()> {
         if self.running.get() { Ok(()) } else { self.start_now() }
     }

@@ -89,7 +89,7 @@ pub fn prepare_slots() {
 /// # Safety
 /// The thread must be prepared and present (see [`crate::thread`]), and `target` must come from
 /// this sandbox's code space.
-#[inline]
+#[inline(always)]
 pub unsafe fn enter(sandbox: &Sandbox, cpu: &mut Cpu, target: Target) -> Exit {
     let base = sandbox.window.base();
     let last_window = read_slot(slot::WINDOW);
@@ -128,7 +128,7 @@ pub fn interrupt_exit() -> u64 {
     address(bulkhead_leave_interrupted)
 }
 
-#[inline]
+#[inline(always)]
 pub fn read_slot(offset: u32) -> u64 {
     let value;
     // SAFETY: callers name slots, which lie inside glibc's thread block.
@@ -138,7 +138,7 @@ pub fn read_slot(offset: u32) -> u64 {
     value
 }
 
-#[inline]
+#[inline(always)]
 pub fn write_slot(offset: u32, value: u64) {
     // SAFETY: callers name slots, which `machine::probe` found to be unused padding.
     unsafe {
@@ -146,7 +146,7 @@ pub fn write_slot(offset: u32, value: u64) {
     };
 }
 
-#[inline]
+#[inline(always)]
 pub fn gs_base() -> u64 {
     let base;
     // SAFETY: `machine::probe` found the instruction.
@@ -154,7 +154,7 @@ pub fn gs_base() -> u64 {
     base
 }
 
-#[inline]
+#[inline(always)]
 pub fn set_gs_base(base: u64) {
     // SAFETY: `machine::probe` found the instruction, and neither Rust nor glibc uses GS.
     unsafe { asm!("wrgsbase {}", in(reg) base, options(nostack, preserves_flags)) };

@@ -1,13 +1,13 @@
 //! Loading a compartment's libraries, and building the contexts that host threads borrow.
 
 use super::seat::Context;
-use super::visit::{Arguments, NO_CALLBACKS, Visit};
+use super::visit::Visit;
 use super::{Compartment, Loaded};
 use crate::broker::Request;
 use crate::broker::libraries::Libraries;
 use crate::cpu::Cpu;
 use crate::error::Error;
-use crate::fault::{Failure, Site};
+use crate::fault::{Cause, Failure, Site};
 use crate::loader::{self, Binary, Invocation, Start};
 use crate::switch::Exit;
 use crate::sys::{self, lock};
@@ -39,7 +39,7 @@ const ENVIRONMENT: [&[u8]; 2] = [
     b"GLIBC_TUNABLES=glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x4000000",
 ];
 
-const NO_CONTEXT: Failure = Failure::NoRoom("another thread");
+const NO_CONTEXT: Failure = &Cause::NoRoom("another thread");
 
 /// What the broker serves only while the runtime itself is setting something up.
 pub enum Setup<'a> {
@@ -130,10 +130,12 @@ impl Compartment {
     }
 }
 
-impl Failure {
-    pub fn while_loading(self, library: &str) -> Error {
+impl Cause {
+    pub fn while_loading(&self, library: &str) -> Error {
         let cause = match self {
-            Self::Fault(fault) => format!("{}. Repair or replace the library", fault.detail),
+            Self::Fault(_, detail) | Self::Lie(detail) => {
+                format!("{detail}. Repair or replace the library")
+            }
             Self::NoRoom(what) => {
                 format!("there is no room for {what}. Raise `memory` in the policy")
             }
@@ -147,7 +149,7 @@ impl Visit<'_> {
     /// Runs library code for the runtime's own ends, under a lock and so under a deadline.
     fn setting_up<T>(&self, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
         let _building = lock(&self.compartment.building);
-        self.thread.timer.start().map_err(|_| Failure::NoRoom("a timer for its deadline"))?;
+        self.thread.timer.start().map_err(|_| &Cause::NoRoom("a timer for its deadline"))?;
         let time = self
             .compartment
             .limits
@@ -175,12 +177,7 @@ impl Visit<'_> {
         let mut handles = Vec::new();
         for library in self.compartment.libraries {
             let name = self.lend_text(library.name.as_bytes())?;
-            match self.call_in_setup(
-                first_thread,
-                services.open,
-                &[name],
-                &mut Setup::Loading(libraries),
-            )? {
+            match self.call_with(services.open, &[name], Some(&mut Setup::Loading(libraries)))? {
                 0 => {
                     let mut room = [0; 512];
                     let complaint = self.call_service(services.last_error, &[])?;
@@ -197,7 +194,7 @@ impl Visit<'_> {
             .map(|_| self.spawn(first_thread, &services))
             .collect::<Result<_, _>>()?;
         let snapshot = Snapshot::take(self.window(), &mut self.compartment.sandbox.memory());
-        let snapshot = snapshot.map_err(|_| Failure::NoRoom("its snapshot"))?;
+        let snapshot = snapshot.map_err(|_| &Cause::NoRoom("its snapshot"))?;
         Ok(Ok(Loaded { services, handles, first_thread, spares, snapshot }))
     }
 
@@ -220,29 +217,10 @@ impl Visit<'_> {
         let stack = self.map_scratch(STACK_SIZE)?;
         let mut child = None;
         let arguments = [stack.start.into(), STACK_SIZE.into()];
-        self.call_in_setup(
-            first_thread,
-            services.spawn,
-            &arguments,
-            &mut Setup::Spawning(&mut child),
-        )?;
+        self.context.set(first_thread);
+        self.call_with(services.spawn, &arguments, Some(&mut Setup::Spawning(&mut child)))?;
         let (mut cpu, start) = child.ok_or(NO_CONTEXT)?;
         self.park(&mut cpu, start, stack, &mut Setup::Spawning(&mut None))
-    }
-
-    fn call_in_setup(
-        &self,
-        context: Context,
-        address: u32,
-        arguments: &[u64],
-        setup: &mut Setup,
-    ) -> Result<u32, Failure> {
-        let mut cpu = Cpu::new(0, 0);
-        self.prepare_call(&mut cpu, context, &Arguments::of(arguments))?;
-        match self.run(&mut cpu, address, Some(setup))? {
-            Exit::Return => Ok(cpu.registers.rax as u32),
-            _ => Err(NO_CALLBACKS),
-        }
     }
 
     /// Runs a new thread until it parks.
@@ -256,7 +234,7 @@ impl Visit<'_> {
         let parked = self.run(cpu, start, Some(setup))? == Exit::Syscall;
         let stack_pointer = cpu.registers.stack_pointer().wrapping_sub(RED_ZONE);
         if !parked || !stack.contains(&stack_pointer) || cpu.thread == 0 {
-            return Err(Failure::invalid_reply("a new thread did not start as it should"));
+            return Err(&Cause::Lie("a new thread did not start as it should"));
         }
         let live = stack_pointer / PAGE * PAGE..stack.end;
         self.compartment.sandbox.memory().keep(self.window(), live).map_err(|_| NO_CONTEXT)?;
@@ -274,7 +252,7 @@ impl Visit<'_> {
     }
 
     fn loaded(&self) -> Result<&Loaded, Failure> {
-        self.compartment.loaded.get().ok_or(Failure::NoRoom("a name this long"))
+        self.compartment.loaded.get().ok_or(&Cause::NoRoom("a name this long"))
     }
 
     pub(super) fn services(&self) -> Result<&Services, Failure> {

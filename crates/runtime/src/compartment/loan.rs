@@ -2,8 +2,8 @@
 
 use super::seat::Context;
 use super::visit::Visit;
-use crate::fault::{Failure, Fault};
-use bulkhead_abi::contract::{MAX_CURSORS, MAX_PARAMS};
+use crate::fault::{Cause, Failure};
+use bulkhead_abi::contract::{MAX_CURSORS, MAX_PARAMS, MAX_STRUCT_SIZE};
 use bulkhead_abi::event::Reason;
 use bulkhead_abi::layout::WINDOW_SIZE;
 
@@ -35,11 +35,16 @@ impl Visit<'_> {
                 .set(Context { loans_start: context.loans_start + needed as u32, ..context });
             return Ok(Room { start: context.loans_start.into(), len });
         }
+        self.lend_from_heap(len, needed)
+    }
+
+    #[cold]
+    fn lend_from_heap(&self, len: u64, needed: u64) -> Result<Room, Failure> {
         let start = self.allocate(needed, false)?;
         self.large_loans
             .borrow_mut()
             .try_push(start)
-            .map_err(|_| Failure::NoRoom("so many large buffers"))?;
+            .map_err(|_| &Cause::NoRoom("so many large buffers"))?;
         Ok(Room { start: start.into(), len })
     }
 
@@ -52,7 +57,7 @@ impl Visit<'_> {
     pub fn check_fence(&self, room: Room) -> Result<(), Failure> {
         match self.window().read(room.start + room.len)? {
             FENCE => Ok(()),
-            _ => Err(Fault::new(Reason::Overrun, "it wrote past the end of a lent buffer").into()),
+            _ => Err(&Cause::Fault(Reason::Overrun, "it wrote past the end of a lent buffer")),
         }
     }
 
@@ -75,6 +80,9 @@ impl Visit<'_> {
     /// Frees the loans that came from the heap. The others end with the visit.
     #[inline]
     pub fn end_loans(&self) -> Result<(), Failure> {
+        if self.large_loans.borrow().is_empty() {
+            return Ok(());
+        }
         self.end_loans_since(Mark(self.context.get().loans_start, 0))
     }
 
@@ -85,11 +93,28 @@ impl Visit<'_> {
             true => self.call_service(services.calloc, &[len, 1])?,
             false => self.call_service(services.malloc, &[len])?,
         };
-        if block == 0 { Err(Failure::NoRoom("a buffer this large")) } else { Ok(block) }
+        if block == 0 { Err(&Cause::NoRoom("a buffer this large")) } else { Ok(block) }
     }
 
     pub fn free(&self, block: u32) -> Result<(), Failure> {
         self.call_service(self.services()?.free, &[block.into()]).map(drop)
+    }
+
+    /// A block that can hold any twin. One is kept in hand, since hosts make objects in turn.
+    #[inline]
+    pub fn take_block(&self) -> Result<u32, Failure> {
+        match self.seat.spare_block.take() {
+            (epoch, block @ 1..) if epoch == self.epoch() => Ok(block),
+            _ => self.allocate(MAX_STRUCT_SIZE.into(), false),
+        }
+    }
+
+    #[inline]
+    pub fn give_block(&self, block: u32) -> Result<(), Failure> {
+        match self.seat.spare_block.replace((self.epoch(), block)) {
+            (epoch, other @ 1..) if epoch == self.epoch() => self.free(other),
+            _ => Ok(()),
+        }
     }
 
     /// Lends a string of the runtime's own.

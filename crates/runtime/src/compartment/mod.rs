@@ -3,11 +3,13 @@
 mod boot;
 mod loan;
 mod rewind;
+mod run;
 mod seat;
 mod visit;
 
 pub use loan::Room;
-pub use visit::{Arguments, NO_CALLBACKS, Visit};
+pub use run::NO_CALLBACKS;
+pub use visit::Visit;
 
 use crate::Reporter;
 use crate::error::Error;

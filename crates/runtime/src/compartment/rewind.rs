@@ -1,7 +1,8 @@
 //! Discarding a compartment's state after a fault.
 
 use super::Compartment;
-use crate::fault::{Fault, Site};
+use crate::backtrace::Frame;
+use crate::fault::{Cause, Site};
 use crate::signal::notice;
 use crate::sys::{Errno, lock};
 use crate::thread::lane::Lane;
@@ -16,9 +17,9 @@ impl Compartment {
         let _ = self.epoch.compare_exchange(epoch, epoch + 1, SeqCst, SeqCst);
     }
 
-    pub fn report_fault(&self, fault: &Fault, site: &Site) {
+    pub fn report_fault(&self, cause: &Cause, site: &Site, frame: Frame) {
         self.faults.fetch_add(1, Relaxed);
-        (self.report)(&Event::Fault(fault.describe(&self.sandbox, site)));
+        (self.report)(&Event::Fault(cause.describe(&self.sandbox, site, frame)));
     }
 
     /// Returns a condemned window to its snapshot. The caller must not be present in it.
@@ -72,8 +73,12 @@ pub(super) struct Caller<'a> {
 
 impl Abandon for Caller<'_> {
     fn abandon(&self, epoch: u64) {
-        let fault = Fault::new(Reason::Abandoned, "a signal handler jumped out of it");
+        let cause = Cause::Fault(Reason::Abandoned, "a signal handler jumped out of it");
         self.compartment.condemn(epoch);
-        self.compartment.report_fault(&fault, &Site { on_fault: Action::Failed, ..*self.site });
+        self.compartment.report_fault(
+            &cause,
+            &Site { on_fault: Action::Failed, ..*self.site },
+            Frame::default(),
+        );
     }
 }

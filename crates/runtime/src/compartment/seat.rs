@@ -26,9 +26,11 @@ pub struct Seat {
     pub calls: AtomicU64,
     /// A context, with the epoch that it belongs to. Only the lane's owner touches it.
     context: Cell<(u64, Context)>,
+    /// A free block for a twin, or zero, with its epoch. Only the lane's owner touches it.
+    pub spare_block: Cell<(u64, u32)>,
 }
 
-// SAFETY: the one field that is not atomic belongs to the owner of the seat's lane.
+// SAFETY: the fields that are not atomic belong to the owner of the seat's lane.
 unsafe impl Sync for Seat {}
 
 impl Seat {

@@ -3,10 +3,11 @@
 mod files;
 mod grants;
 
+use crate::backtrace::Frame;
 use crate::broker::{self, Answer, DENIED, Request};
 use crate::deadline::Budget;
 use crate::error::Error;
-use crate::fault::{Fault, Site, Trap};
+use crate::fault::{Failure, Site, Trap, WILD_BRANCH};
 use crate::loader::{self, Binary, Invocation};
 use crate::sandbox::Sandbox;
 use crate::signal::action::{self, Action};
@@ -127,22 +128,22 @@ fn start(program: &Program, host: Host) -> Result<Infallible, Error> {
         entry: 0,
         on_fault: event::Action::Stopped,
     };
-    let crash = |fault: Fault, signal: i32| -> ! {
-        (host.report)(&Event::Fault(fault.describe(&sandbox, &site)));
+    let crash = |(failure, frame): (Failure, Frame), signal: i32| -> ! {
+        (host.report)(&Event::Fault(failure.describe(&sandbox, &site, frame)));
         die_of(signal)
     };
     let pid = sys::process_id() as u32;
     loop {
         let Some(target) = sandbox.code.target(address) else {
-            crash(Fault::wild_branch(&cpu), libc::SIGSEGV)
+            crash((WILD_BRANCH, cpu.frame(0)), libc::SIGSEGV)
         };
         // SAFETY: the thread is prepared and present.
         match unsafe { switch::enter(&sandbox, &mut cpu, target) } {
             Exit::Syscall => {}
-            Exit::Return | Exit::Callback => crash(Fault::wild_branch(&cpu), libc::SIGSEGV),
+            Exit::Return | Exit::Callback => crash((WILD_BRANCH, cpu.frame(0)), libc::SIGSEGV),
             Exit::Interrupted => {
                 let trap = thread.trap.replace(Trap::NONE);
-                crash(trap.to_fault(&sandbox), trap.signal)
+                crash(trap.diagnose(&sandbox), trap.signal)
             }
         }
         let request = Request::new(&sandbox, &presence, &cpu, pid);

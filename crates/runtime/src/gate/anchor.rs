@@ -4,16 +4,19 @@
 //! object takes one marked block from the host's allocator. The block is the library's until the
 //! object ends, and therefore a mark that is gone proves that the host has taken the memory back.
 
-use super::objects::Record;
-use super::{Library, Words};
+use super::Library;
+use super::call::Argument;
+use super::objects::{Record, next_serial};
+use super::shape::Shape;
+use super::signature::ObjectParam;
 use crate::fault::Site;
 use crate::sys::lock;
 use crate::thread;
 use crate::window::copy::{self, read_host_number};
-use bulkhead_abi::contract::{Function, Life, Object, Param, Struct};
+use bulkhead_abi::contract::Life;
 use bulkhead_abi::event::Action;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
 
 type Mark = [u64; 8];
 
@@ -39,18 +42,15 @@ fn in_host<T>(host_code: impl FnOnce() -> T) -> T {
 
 impl Anchor {
     /// `Ok(None)` if the host has no allocator, and `Err` if that has no memory.
-    fn take(layout: &Struct, at: u64) -> Result<Option<Self>, ()> {
-        static TAKEN: AtomicU64 = AtomicU64::new(0xb41c_a2c4 << 32);
-        let Some(allocator) = layout.allocator else { return Ok(None) };
-        let read = |field: u8| {
-            read_host_number(at.wrapping_add(layout.fields[usize::from(field)].offset.into()), 8)
-        };
+    fn take(shape: &Shape, at: u64) -> Result<Option<Self>, ()> {
+        let Some(allocator) = shape.layout.allocator else { return Ok(None) };
+        let read = |field: u8| read_host_number(at.wrapping_add(shape.place(field).offset()), 8);
         let (Ok(allocate @ 1..), Ok(free), Ok(context)) =
             (read(allocator.allocate), read(allocator.free), read(allocator.context))
         else {
             return Ok(None);
         };
-        let mark = TAKEN.fetch_add(1, Relaxed);
+        let mark = next_serial();
         // SAFETY: the contract says that the host keeps a function of this type in that field.
         // The block that it returns is ours, and has this size.
         unsafe {
@@ -81,60 +81,46 @@ impl Anchor {
 }
 
 impl Library {
-    /// If the call creates an object: takes its anchor, and reclaims what the host has dropped.
-    /// Returns the contract's `no_memory` if the host's allocator fails.
-    #[inline]
+    /// Takes a new object's anchor, and reclaims what the host has dropped. The error is the
+    /// contract's `no_memory`, for when the host's allocator fails.
     pub(super) fn prepare_creation(
-        &'static self,
-        function: &Function,
-        words: &Words,
+        &self,
+        new: &ObjectParam,
+        arguments: &[Argument],
         anchor: &Cell<Option<Anchor>>,
-    ) -> Option<Option<i128>> {
-        for (param, &at) in function.params.iter().zip(words) {
-            if let Param::Object(Object {
-                layout,
-                life: Life::Create { copy_of, no_memory, .. },
-                ..
-            }) = param
-                && at != 0
-            {
-                let layout = self.layout(*layout);
-                let source = copy_of.map_or(at, |source| words[usize::from(source)]);
-                // The allocator of a struct that is no object may be garbage.
-                if copy_of.is_some() && (source == at || self.find_object(layout, source).is_none())
-                {
-                    return None;
-                }
-                match Anchor::take(layout, source) {
-                    Ok(taken) => anchor.set(taken),
-                    Err(()) => return Some(*no_memory),
-                }
-                if let Some(replaced) = self.remove_object(at) {
-                    reclaim(replaced);
-                }
-                self.sweep();
-                break;
-            }
+    ) -> Result<(), Option<i128>> {
+        let at = arguments[usize::from(new.index)].host;
+        let &Life::Create { copy_of, no_memory, .. } = new.life else { return Ok(()) };
+        let source = copy_of.map_or(at, |source| arguments[usize::from(source)].host);
+        // The allocator of a struct that is no object may be garbage.
+        if at == 0 || copy_of.is_some() && (source == at || !self.has_object(new.shape, source)) {
+            return Ok(());
         }
-        None
-    }
+        anchor.set(Anchor::take(new.shape, source).map_err(|()| no_memory)?);
 
-    /// The table grows by a quarter between sweeps, so each creation costs a constant share.
-    fn sweep(&self) {
         let mut objects = lock(&self.compartment.objects);
-        if objects.records.len() < objects.sweep_at {
-            return;
+        let mut dropped: Vec<_> = objects.records.remove(&at).into_iter().collect();
+        // The table grows by a quarter between sweeps, so each creation costs a constant share.
+        if objects.records.len() >= objects.sweep_at {
+            let is_dropped =
+                |record: &Record| record.anchor.is_some_and(|anchor| !anchor.is_intact());
+            dropped.extend(
+                objects
+                    .records
+                    .extract_if(|_, record| is_dropped(record))
+                    .map(|(_, record)| record),
+            );
+            objects.sweep_at = objects.records.len() * 5 / 4 + SWEEP_SLACK;
         }
-        let is_dropped = |record: &Record| record.anchor.is_some_and(|anchor| !anchor.is_intact());
-        let dropped: Vec<_> = objects.records.extract_if(|_, record| is_dropped(record)).collect();
-        objects.sweep_at = objects.records.len() * 5 / 4 + SWEEP_SLACK;
         drop(objects);
-        dropped.into_iter().for_each(|(_, record)| reclaim(record));
+        dropped.into_iter().for_each(reclaim);
+        Ok(())
     }
 }
 
 /// Destroys the twin of an object that the host no longer has.
-fn reclaim(record: Record) {
+#[cold]
+fn reclaim(record: Arc<Record>) {
     let Some(destructor) = record.library.entry_of(record.destructor) else { return };
     // A fault here is logged and rewound, and has no caller to tell.
     let _ = record.library.compartment.visit(
@@ -142,8 +128,7 @@ fn reclaim(record: Record) {
         |visit| {
             if record.epoch == visit.epoch() {
                 visit.call_service(destructor.site.entry, &[record.twin.into()])?;
-                visit.free(record.twin)?;
-                record.free_kept(visit)?;
+                record.free(visit)?;
             }
             Ok(())
         },

@@ -1,9 +1,9 @@
 //! Cells, buffers and strings that are lent for one call.
 
-use super::call::Call;
-use super::expression::Scope;
+use super::call::{Argument, Call};
+use super::formula::Scope;
 use crate::compartment::Room;
-use crate::fault::Failure;
+use crate::fault::{Cause, Failure};
 use crate::window::code::callback_door;
 use crate::window::copy::{host_string_len, read_host_number, write_host_number};
 use bulkhead_abi::contract::Param;
@@ -14,107 +14,103 @@ pub fn token(index: usize) -> u64 {
 }
 
 impl Call<'_> {
-    #[inline]
-    pub fn read_cells(&mut self) -> Result<(), Failure> {
-        for (param, argument) in self.function.params.iter().zip(&mut self.arguments) {
-            if let Param::Cell { scalar, flow, .. } = param
-                && flow.enters()
-                && argument.host != 0
-            {
-                argument.before = read_host_number(argument.host, scalar.size())?;
-                argument.after = argument.before;
+    #[inline(always)]
+    pub fn lend_cells(&mut self) -> Result<(), Failure> {
+        for cell in &self.signature.cells {
+            let host = self.arguments[cell.index].host;
+            let value = if cell.flow.enters() && host != 0 {
+                read_host_number(host, cell.scalar.size())?
+            } else {
+                0
+            };
+            let inside = if cell.needed || host != 0 { self.visit.lend(8)?.start } else { 0 };
+            if inside != 0 {
+                self.visit.window().write(inside, value)?;
             }
+            self.arguments[cell.index] = Argument { host, inside, before: value, after: value };
         }
         Ok(())
     }
 
-    #[inline]
-    pub fn lend_arguments(&mut self) -> Result<(), Failure> {
+    #[inline(always)]
+    pub fn lend_buffers(&mut self) -> Result<(), Failure> {
+        for buffer in &self.signature.buffers {
+            let host = self.arguments[buffer.index].host;
+            if host == 0 {
+                continue;
+            }
+            let room = self.visit.lend(self.size(&buffer.size)?)?;
+            if buffer.flow.enters() {
+                self.visit.window().copy_in(room.start, host, room.len)?;
+                self.bytes_in += room.len;
+            }
+            if buffer.flow.leaves() {
+                self.visit.set_fence(room)?;
+            }
+            self.arguments[buffer.index] =
+                Argument { host, inside: room.start, before: room.len, after: 0 };
+        }
+        Ok(())
+    }
+
+    pub fn lend_others(&mut self) -> Result<(), Failure> {
         let (visit, window) = (self.visit, self.visit.window());
-        for (index, param) in self.function.params.iter().enumerate() {
-            let mut argument = self.arguments[index];
-            argument.inside = match param {
-                Param::Scalar(_) | Param::Object(_) => continue,
-                Param::Cell { needed, .. } if *needed || argument.host != 0 => {
-                    let room = visit.lend(8)?;
-                    window.write(room.start, argument.before)?;
-                    room.start
-                }
+        for &index in &self.signature.others {
+            let host = self.arguments[index].host;
+            self.arguments[index].inside = match &self.signature.function.params[index] {
+                _ if host == 0 => 0,
                 Param::Kept { object, slot, loan, .. } => {
-                    self.lend_kept(*object, *slot, loan, argument.host)?
-                }
-                Param::Cell { .. } => 0,
-                _ if argument.host == 0 => 0,
-                Param::Buffer(buffer) => {
-                    let room = visit.lend(self.size(&buffer.size)?)?;
-                    if buffer.flow.enters() {
-                        window.copy_in(room.start, argument.host, room.len)?;
-                        self.bytes_in += room.len;
-                    }
-                    if buffer.flow.leaves() {
-                        visit.set_fence(room)?;
-                    }
-                    argument.before = room.len;
-                    room.start
+                    self.lend_kept(*object, *slot, loan, host)?
                 }
                 Param::String { max } => {
-                    let len = host_string_len(argument.host, *max)?
-                        .ok_or(Failure::NoRoom("a string this long"))?;
+                    let len =
+                        host_string_len(host, *max)?.ok_or(&Cause::NoRoom("a string this long"))?;
                     let room = visit.lend(len + 1)?;
-                    window.copy_in(room.start, argument.host, len)?;
+                    window.copy_in(room.start, host, len)?;
                     window.write(room.start + len, 0_u8)?;
                     room.start
                 }
-                Param::Token => token(index),
                 Param::Callback(_) => callback_door(index).into(),
+                _ => token(index),
             };
-            self.arguments[index] = argument;
         }
         Ok(())
     }
 
     /// Reads each cell once, and works out from those copies how much of each buffer goes back.
-    #[inline]
+    #[inline(always)]
     pub fn check_arguments(&mut self) -> Result<(), Failure> {
-        let params = &self.function.params;
-        for (param, argument) in params.iter().zip(&mut self.arguments) {
-            if matches!(param, Param::Cell { flow, .. } if flow.leaves()) && argument.inside != 0 {
+        for cell in &self.signature.cells {
+            let argument = &mut self.arguments[cell.index];
+            if cell.flow.leaves() && argument.inside != 0 {
                 argument.after = self.visit.window().read(argument.inside)?;
             }
         }
-        for (index, param) in params.iter().enumerate() {
-            let argument = self.arguments[index];
-            if let Param::Buffer(buffer) = param
-                && buffer.flow.leaves()
-                && argument.host != 0
-            {
+        for buffer in &self.signature.buffers {
+            let argument = self.arguments[buffer.index];
+            if buffer.flow.leaves() && argument.host != 0 {
                 self.visit.check_fence(Room { start: argument.inside, len: argument.before })?;
-                self.arguments[index].after =
+                self.arguments[buffer.index].after =
                     self.filled(buffer.filled.as_ref(), argument.before)?;
             }
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn return_arguments(&self) -> Result<(), Failure> {
-        for (param, argument) in self.function.params.iter().zip(&self.arguments) {
-            // SAFETY: the host lent each for writing, and `after` is no more than a buffer's size.
+        for buffer in self.signature.buffers.iter().filter(|buffer| buffer.flow.leaves()) {
+            let argument = self.arguments[buffer.index];
+            // SAFETY: the host lent the buffer for writing, and `after` is no more than its size.
             unsafe {
-                match param {
-                    _ if argument.host == 0 => {}
-                    Param::Cell { scalar, flow, .. } if flow.leaves() => {
-                        write_host_number(argument.host, scalar.size(), argument.after)?;
-                    }
-                    Param::Buffer(buffer) if buffer.flow.leaves() => {
-                        self.visit.window().copy_out(
-                            argument.inside,
-                            argument.host,
-                            argument.after,
-                        )?;
-                    }
-                    _ => {}
-                }
+                self.visit.window().copy_out(argument.inside, argument.host, argument.after)
+            }?;
+        }
+        for cell in self.signature.cells.iter().filter(|cell| cell.flow.leaves()) {
+            let argument = self.arguments[cell.index];
+            if argument.host != 0 {
+                // SAFETY: the host lent the cell for writing.
+                unsafe { write_host_number(argument.host, cell.scalar.size(), argument.after) }?;
             }
         }
         Ok(())

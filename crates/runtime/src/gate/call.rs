@@ -2,16 +2,18 @@
 
 use super::anchor::Anchor;
 use super::cursor::Cursor;
-use super::expression::Scope;
-use super::object::Twin;
-use super::{Library, Words, is_float, lasting};
-use crate::compartment::{Arguments, Visit};
+use super::formula::Scope;
+use super::library::Entry;
+use super::object::{Images, Twin};
+use super::signature::Signature;
+use super::{Library, lasting};
+use crate::compartment::Visit;
+use crate::cpu::Cpu;
 use crate::fault::Failure;
 use arrayvec::ArrayVec;
-use bulkhead_abi::contract::{
-    Expr, Function, Index, MAX_CURSORS, MAX_OBJECTS, MAX_PARAMS, Param, Returns,
-};
+use bulkhead_abi::contract::{Expr, Index, MAX_CURSORS, MAX_OBJECTS, Param, Returns};
 use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// One argument on both sides of the gate.
 #[derive(Clone, Copy)]
@@ -24,13 +26,20 @@ pub struct Argument {
     pub after: u64,
 }
 
+impl Argument {
+    #[inline]
+    pub fn new(host: u64) -> Self {
+        Self { host, inside: host, before: 0, after: 0 }
+    }
+}
+
 pub struct Call<'a> {
     pub visit: &'a Visit<'a>,
     pub library: &'static Library,
-    pub function: &'static Function,
-    pub address: u32,
-    pub arguments: ArrayVec<Argument, MAX_PARAMS>,
-    pub twins: ArrayVec<Twin, MAX_OBJECTS>,
+    pub signature: &'static Signature,
+    address: u32,
+    pub arguments: &'a mut [Argument],
+    pub twins: ArrayVec<Twin<'a>, MAX_OBJECTS>,
     pub cursors: ArrayVec<Cursor, MAX_CURSORS>,
     /// Bytes in the call's input buffers.
     pub bytes_in: u64,
@@ -40,43 +49,43 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// Makes the call and returns the host's result. A new object takes `anchor`, and a destroyed
     /// one leaves its own there.
-    #[inline]
+    #[inline(never)]
     pub fn make(
-        visit: &'a Visit,
+        visit: &Visit,
         library: &'static Library,
-        function: &'static Function,
-        address: u32,
-        words: &Words,
+        entry: &'static Entry,
+        arguments: &mut [Argument],
         anchor: &Cell<Option<Anchor>>,
     ) -> Result<u64, Failure> {
+        let mut images = Images::room();
+        let signature = &entry.signature;
         let mut call = Call {
             visit,
             library,
-            function,
-            address,
-            arguments: ArrayVec::new(),
+            signature,
+            address: entry.site.entry,
+            arguments,
             twins: ArrayVec::new(),
             cursors: ArrayVec::new(),
             bytes_in: 0,
             result: 0,
         };
-        call.arguments.extend(words.iter().map(|&host| Argument {
-            host,
-            inside: host,
-            before: 0,
-            after: 0,
-        }));
         // Sizes may name cells and objects, so those come first.
-        call.read_cells()?;
-        call.open_objects()?;
-        call.lend_arguments()?;
+        call.lend_cells()?;
+        if !signature.objects.is_empty() {
+            call.open_objects(Images::new(&mut images), anchor.get())?;
+        }
+        call.lend_buffers()?;
+        if !signature.others.is_empty() {
+            call.lend_others()?;
+        }
         if call.twins.is_empty() {
-            call.invoke(&[])?;
+            call.invoke()?;
             call.check_reply()?;
         } else {
             call.run_with_objects()?;
         }
-        let result = call.host_result()?;
+        let result = if signature.returns_constant { call.constant_result()? } else { call.result };
         visit.check_current()?;
 
         call.return_arguments()?;
@@ -87,43 +96,33 @@ impl<'a> Call<'a> {
         Ok(result)
     }
 
-    /// Runs the function, with some integer parameters replaced.
-    #[inline]
-    pub fn invoke(&mut self, replaced: &[(Index, Expr)]) -> Result<(), Failure> {
-        let mut arguments = Arguments::default();
-        for (index, (param, argument)) in
-            self.function.params.iter().zip(&self.arguments).enumerate()
-        {
-            let replacement = replaced.iter().find(|(param, _)| usize::from(*param) == index);
-            let value = replacement.and_then(|(_, value)| self.evaluate(value));
-            arguments.push(value.map_or(argument.inside, |value| value as u64), is_float(param));
-        }
-        let visit = self.visit;
-        let reply = visit.call(self.address, &arguments, &mut |number, arguments| {
+    #[inline(always)]
+    pub fn invoke(&mut self) -> Result<(), Failure> {
+        let (visit, signature) = (self.visit, self.signature);
+        let mut cpu = Cpu::new(0, 0);
+        let arguments = signature
+            .params
+            .iter()
+            .zip(&*self.arguments)
+            .map(|(param, argument)| (param.0, argument.inside));
+        visit.prepare_call(&mut cpu, signature.stack_words, arguments)?;
+        visit.call(&mut cpu, self.address, &mut |number, arguments| {
             self.call_back(number, arguments)
         })?;
+        self.result = cpu.result(signature.result);
         // After another thread's fault, a strange reply is no news.
-        visit.check_current()?;
-        self.result = match self.function.returns {
-            Returns::Void => 0,
-            Returns::Scalar(scalar) => {
-                scalar.value(if scalar.is_float() { reply.float } else { reply.integer }) as u64
-            }
-            Returns::String { .. } | Returns::Bytes { .. } => reply.integer,
-        };
-        Ok(())
+        visit.check_current()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check_reply(&mut self) -> Result<(), Failure> {
         self.check_arguments()?;
-        let broken = self.function.ensures.iter().find(|(condition, _)| !self.holds(condition));
-        broken.map_or(Ok(()), |(_, text)| Err(Failure::invalid_reply(text)))
+        self.signature.check(self)
     }
 
-    #[inline]
-    fn host_result(&self) -> Result<u64, Failure> {
-        match self.function.returns {
+    #[cold]
+    fn constant_result(&self) -> Result<u64, Failure> {
+        match self.signature.function.returns {
             Returns::String { max } => lasting::string(self.visit.window(), self.result, max),
             Returns::Bytes { size } => lasting::bytes(self.visit.window(), self.result, size),
             _ => Ok(self.result),
@@ -131,21 +130,23 @@ impl<'a> Call<'a> {
     }
 
     /// The twin for an object parameter, unless the library is given null for it.
-    pub fn twin(&self, param: Index) -> Option<&Twin> {
-        self.twins.iter().find(|twin| twin.param == param)
+    #[inline]
+    pub fn twin(&self, param: Index) -> Option<&Twin<'a>> {
+        self.twins.iter().find(|twin| twin.param.index == param)
     }
 
-    pub fn twin_mut(&mut self, param: Index) -> Option<&mut Twin> {
-        self.twins.iter_mut().find(|twin| twin.param == param)
+    #[inline]
+    pub fn twin_mut(&mut self, param: Index) -> Option<&mut Twin<'a>> {
+        self.twins.iter_mut().find(|twin| twin.param.index == param)
     }
 }
 
 impl Scope for Call<'_> {
-    #[inline]
+    #[inline(always)]
     fn lookup(&self, name: &Expr) -> Option<i128> {
         let param = |index: Index| {
             Some((
-                self.function.params.get(usize::from(index))?,
+                self.signature.function.params.get(usize::from(index))?,
                 self.arguments.get(usize::from(index))?,
             ))
         };
@@ -162,14 +163,14 @@ impl Scope for Call<'_> {
                     argument.before
                 })
             }
-            Expr::Result => match self.function.returns {
-                Returns::Scalar(scalar) => scalar.value(self.result),
-                _ => (self.result != 0).into(),
-            },
-            Expr::Field { object, field } => self.twin(object).map_or(0, |twin| twin.field(field)),
-            Expr::Note { object, note } => {
-                self.twin(object).map_or(0, |twin| twin.record.notes[usize::from(note)].into())
-            }
+            Expr::Result if self.signature.returns_constant => (self.result != 0).into(),
+            Expr::Result => self.signature.result?.value(self.result),
+            Expr::Field { object, field } => self
+                .twin(object)
+                .map_or(0, |twin| twin.param.shape.place(field).value(twin.checked)),
+            Expr::Note { object, note } => self
+                .twin(object)
+                .map_or(0, |twin| twin.record.notes[usize::from(note)].load(Relaxed).into()),
             _ => return None,
         })
     }

@@ -2,9 +2,9 @@
 
 use super::buffer::token;
 use super::call::Call;
-use super::expression::Scope;
+use super::formula::{Formula, Scope};
 use crate::compartment::NO_CALLBACKS;
-use crate::fault::Failure;
+use crate::fault::{Cause, Failure};
 use bulkhead_abi::contract::{Callback, CallbackParam, Expr, Index, Param};
 
 type HostFunction = extern "C-unwind" fn(u64, u64, u64, u64, u64, u64) -> u64;
@@ -13,7 +13,8 @@ impl Call<'_> {
     /// `number` and `given` are the library's word. The host sees only what is checked against
     /// this call's own arguments.
     pub fn call_back(&mut self, number: u32, given: [u64; 6]) -> Result<u64, Failure> {
-        let Some(Param::Callback(callback)) = self.function.params.get(number as usize) else {
+        let Some(Param::Callback(callback)) = self.signature.function.params.get(number as usize)
+        else {
             return Err(NO_CALLBACKS);
         };
         // SAFETY: the contract says that the host passed a function, or null, that takes at most
@@ -26,13 +27,13 @@ impl Call<'_> {
         let mut refill = None;
         for (index, param) in callback.params.iter().enumerate() {
             checked[index] = match *param {
-                CallbackParam::Scalar(scalar) => scalar.value(given[index]) as u64,
+                CallbackParam::Scalar(scalar) => scalar.extend(given[index]),
                 CallbackParam::Token(param) => {
                     let host = self.arguments[usize::from(param)].host;
                     let expected = if host == 0 { 0 } else { token(param.into()) };
                     (given[index] == expected)
                         .then_some(host)
-                        .ok_or(Failure::invalid_reply("it gave a callback the wrong token"))?
+                        .ok_or(&Cause::Lie("it gave a callback the wrong token"))?
                 }
                 CallbackParam::Within { object, slot, ref size } => {
                     self.copy_within(callback, &given, index, (object, slot), size)?
@@ -68,7 +69,7 @@ impl Call<'_> {
         given: &[u64; 6],
         index: usize,
         (object, slot): (Index, Index),
-        size: &Expr,
+        size: &'static Expr,
     ) -> Result<u64, Failure> {
         let scope = |name: &Expr| match *name {
             Expr::CallbackParam(index) => match callback.params.get(usize::from(index))? {
@@ -77,15 +78,13 @@ impl Call<'_> {
             },
             _ => self.lookup(name),
         };
-        let outside = Failure::invalid_reply(
-            "it gave a callback bytes outside the buffer that was lent for them",
-        );
-        let loan = self
-            .twin(object)
-            .and_then(|twin| twin.record.kept[usize::from(slot)].as_ref())
-            .ok_or(outside)?;
+        let outside =
+            &Cause::Lie("it gave a callback bytes outside the buffer that was lent for them");
+        let loan =
+            self.twin(object).and_then(|twin| twin.record.kept.get(slot.into())).ok_or(outside)?;
         let offset = given[index].checked_sub(loan.room.start).ok_or(outside)?;
-        let len = scope.filled(Some(size), loan.room.len.checked_sub(offset).ok_or(outside)?)?;
+        let len = scope
+            .filled(Some(&Formula::new(size)), loan.room.len.checked_sub(offset).ok_or(outside)?)?;
         let host = loan.host.wrapping_add(offset);
         // SAFETY: the host lent its buffer for writing, and the range lies inside it.
         unsafe { self.visit.window().copy_out(given[index], host, len) }?;

@@ -1,16 +1,16 @@
 //! Memory that stays lent to an object after the call that lent it.
 
 use super::call::Call;
-use super::expression::Scope;
-use super::object::{Fields, read_host_fields, read_window_fields, write_window_field};
+use super::formula::{Formula, Scope};
 use super::objects::Record;
+use super::shape::Shape;
 use crate::compartment::{Room, Visit};
-use crate::fault::Failure;
-use crate::window::copy::{self, Unreachable, host_string_len, write_host_number};
-use arrayvec::ArrayVec;
-use bulkhead_abi::contract::{Expr, Index, Kept, MAX_FIELDS, Param, Role, Struct};
-use std::sync::Arc;
+use crate::fault::{Cause, Failure};
+use crate::sys::lock;
+use crate::window::copy::{self, Unreachable, host_string_len};
+use bulkhead_abi::contract::{Buffer, Expr, Index, Kept, MAX_KEPT, Param, Role};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// Fills the room for an outgoing string, so that the part that was never written stays behind.
 const UNWRITTEN: u8 = 0xff;
@@ -24,30 +24,61 @@ pub struct Loan {
 }
 
 struct LentRecord {
-    layout: &'static Struct,
-    until: Option<&'static Expr>,
+    shape: &'static Shape,
+    until: Option<Formula>,
     /// The host's struct when it was lent.
-    given: Fields,
+    given: Vec<u64>,
     /// For each pointer field, its place in the block.
-    rooms: ArrayVec<Room, MAX_FIELDS>,
+    rooms: Vec<Room>,
     /// Once set, the host may have freed its struct.
     finished: AtomicBool,
 }
 
-fn siblings<'a>(layout: &'a Struct, fields: &'a Fields) -> impl Scope + 'a {
+fn siblings<'a>(shape: &'a Shape, words: &'a [u64]) -> impl Scope + 'a {
     move |name: &Expr| match *name {
-        Expr::Sibling(index) => {
-            Some(layout.fields.get(usize::from(index))?.scalar.value(fields[usize::from(index)]))
-        }
+        Expr::Sibling(index) => Some(shape.place(index).value(words)),
         _ => None,
     }
 }
 
+/// The loans that one object keeps. Most objects have none, and never take the lock.
+#[derive(Default)]
+pub struct Loans(OnceLock<Mutex<[Option<Arc<Loan>>; MAX_KEPT]>>);
+
+impl Clone for Loans {
+    fn clone(&self) -> Self {
+        Self(
+            self.0.get().map_or_else(OnceLock::new, |loans| Mutex::new(lock(loans).clone()).into()),
+        )
+    }
+}
+
+impl Loans {
+    pub fn get(&self, slot: usize) -> Option<Arc<Loan>> {
+        lock(self.0.get()?)[slot].clone()
+    }
+
+    /// Frees the loan that was there, unless a copy of the object shares it.
+    #[inline]
+    pub fn replace(
+        &self,
+        visit: &Visit,
+        slot: usize,
+        loan: Option<Arc<Loan>>,
+    ) -> Result<(), Failure> {
+        if loan.is_none() && self.0.get().is_none() {
+            return Ok(());
+        }
+        let old = std::mem::replace(&mut lock(self.0.get_or_init(Mutex::default))[slot], loan);
+        old.and_then(Arc::into_inner).map_or(Ok(()), |old| visit.free(old.room.start as u32))
+    }
+}
+
 impl Record {
-    /// Frees the loans that no other record shares.
-    pub fn free_kept(self, visit: &Visit) -> Result<(), Failure> {
-        let mut last = self.kept.into_iter().flatten().filter_map(Arc::into_inner);
-        last.try_for_each(|loan| visit.free(loan.room.start as u32))
+    /// Frees what the window holds for an object that has ended.
+    pub fn free(&self, visit: &Visit) -> Result<(), Failure> {
+        (0..MAX_KEPT).try_for_each(|slot| self.kept.replace(visit, slot, None))?;
+        visit.give_block(self.twin)
     }
 }
 
@@ -61,66 +92,84 @@ impl Call<'_> {
         host: u64,
     ) -> Result<u64, Failure> {
         let loan = match kept {
-            _ if host == 0 || self.twin(object).is_none() => None,
+            _ if self.twin(object).is_none() => return Ok(0),
             Kept::Scratch { size } => {
-                let len = self.size(size)?;
-                Some(Loan {
+                let len = self.size(&Formula::new(size))?;
+                Loan {
                     host,
                     room: Room { start: self.visit.allocate(len.max(1), true)?.into(), len },
                     record: None,
-                })
+                }
             }
-            Kept::Record { layout, until } => {
-                Some(lend_record(self.visit, self.library.layout(*layout), until.as_ref(), host)?)
-            }
+            Kept::Record { layout, until } => lend_record(
+                self.visit,
+                &self.library.shapes[usize::from(*layout)],
+                until.as_ref(),
+                host,
+            )?,
         };
-        let inside = loan.as_ref().map_or(0, |loan| loan.room.start);
+        let inside = loan.room.start;
         if let Some(twin) = self.twin_mut(object) {
-            twin.offered[usize::from(slot)] = loan.map(Box::new);
+            twin.offered[usize::from(slot)] = Some(Box::new(loan));
         }
         Ok(inside)
     }
 
     /// Keeps or frees the loans that this call made, and copies out what records have gained.
+    #[inline]
     pub fn settle_kept(&mut self) -> Result<(), Failure> {
+        if self.signature.has_kept {
+            self.settle_offers()?;
+        }
+        for twin in self.twins.iter().filter(|twin| !twin.param.cursors.is_empty()) {
+            (0..MAX_KEPT)
+                .filter_map(|slot| twin.record.kept.get(slot))
+                .try_for_each(|loan| loan.copy_out(self.visit))?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn settle_offers(&mut self) -> Result<(), Failure> {
         let visit = self.visit;
-        for param in &self.function.params {
+        for param in &self.signature.function.params {
             let Param::Kept { object, slot, when, .. } = param else { continue };
-            let stays = self.holds(when);
+            let stays = self.holds(&Formula::new(when));
             let Some(twin) = self.twin_mut(*object) else { continue };
             let loan = twin.offered[usize::from(*slot)].take();
             if stays {
                 loan.iter().try_for_each(|loan| loan.copy_out(visit))?;
-                twin.record.kept[usize::from(*slot)] = loan.map(Arc::from);
-                twin.record_changed = true;
+                twin.record.kept.replace(visit, usize::from(*slot), loan.map(Arc::from))?;
             } else if let Some(loan) = loan {
                 visit.free(loan.room.start as u32)?;
             }
         }
-        let streaming = self.twins.iter().filter(|twin| !twin.object.cursors.is_empty());
-        streaming
-            .flat_map(|twin| twin.record.kept.iter().flatten())
-            .try_for_each(|loan| loan.copy_out(visit))
+        Ok(())
     }
 }
 
 fn lend_record(
     visit: &Visit,
-    layout: &'static Struct,
+    shape: &'static Shape,
     until: Option<&'static Expr>,
     host: u64,
 ) -> Result<Loan, Failure> {
-    let given = read_host_fields(layout, host)?;
-    let mut rooms = ArrayVec::new();
-    let mut len = u64::from(layout.size);
-    for (field, &pointer) in layout.fields.iter().zip(&given) {
+    let mut given = vec![0; shape.words()];
+    shape.read_host(host, &mut given)?;
+    let fields = || shape.layout.fields.iter().zip(&shape.places);
+    let mut rooms = Vec::new();
+    let mut len = u64::from(shape.layout.size);
+    for (field, place) in fields() {
         let size = match &field.role {
-            _ if pointer == 0 => None,
-            Role::Buffer(buffer) => Some(siblings(layout, &given).size(&buffer.size)?),
-            Role::StringOut { size } => Some(siblings(layout, &given).size(size)?),
-            Role::StringIn { max } => {
-                Some(host_string_len(pointer, *max)?.ok_or(Failure::NoRoom("a string this long"))?)
+            _ if place.bits(&given) == 0 => None,
+            Role::Buffer(buffer) => {
+                Some(siblings(shape, &given).size(&Formula::new(&buffer.size))?)
             }
+            Role::StringOut { size } => Some(siblings(shape, &given).size(&Formula::new(size))?),
+            Role::StringIn { max } => Some(
+                host_string_len(place.bits(&given), *max)?
+                    .ok_or(&Cause::NoRoom("a string this long"))?,
+            ),
             _ => None,
         };
         rooms.push(
@@ -132,66 +181,66 @@ fn lend_record(
         // The extra byte stays zero, and ends a string.
         len = size.map_or(len, |size| len.next_multiple_of(16) + size + 1);
     }
-    let block = visit.allocate(len, true)?;
-    for ((field, &value), room) in layout.fields.iter().zip(&given).zip(&mut rooms) {
-        let value = match &field.role {
-            Role::Value { flow, .. } if flow.enters() => value,
-            _ if room.start == 0 => continue,
-            role => {
-                room.start += u64::from(block);
-                if matches!(role, Role::StringIn { .. })
-                    || matches!(role, Role::Buffer(buffer) if buffer.flow.enters())
-                {
-                    visit.window().copy_in(room.start, value, room.len)?;
-                } else if matches!(role, Role::StringOut { .. }) {
-                    visit.window().write_bytes(room.start, &vec![UNWRITTEN; room.len as usize])?;
-                }
-                room.start
+    let (block, window) = (visit.allocate(len, true)?, visit.window());
+    let mut inside: Vec<u64> =
+        given.iter().zip(&shape.masks).map(|(word, masks)| word & masks.enters).collect();
+    for ((field, place), room) in fields().zip(&mut rooms).filter(|(_, room)| room.start != 0) {
+        room.start += u64::from(block);
+        place.set(&mut inside, room.start);
+        match &field.role {
+            Role::StringOut { .. } => {
+                window.write_bytes(room.start, &vec![UNWRITTEN; room.len as usize])?
             }
-        };
-        write_window_field(visit.window(), block, field, value)?;
+            Role::Buffer(buffer) if !buffer.flow.enters() => {}
+            _ => window.copy_in(room.start, place.bits(&given), room.len)?,
+        }
     }
-    let record = LentRecord { layout, until, given, rooms, finished: AtomicBool::new(false) };
+    shape.write_window(window, block, &mut inside)?;
+    let leaves = |role: &Role| match role {
+        Role::Value { flow, .. } | Role::Buffer(Buffer { flow, .. }) => flow.leaves(),
+        role => matches!(role, Role::StringOut { .. }),
+    };
+    let finished = AtomicBool::new(!fields().any(|(field, _)| leaves(&field.role)));
+    let record = LentRecord { shape, until: until.map(Formula::new), given, rooms, finished };
     Ok(Loan { host, room: Room { start: block.into(), len }, record: Some(record) })
 }
 
 impl Loan {
+    #[inline(never)]
     fn copy_out(&self, visit: &Visit) -> Result<(), Failure> {
         let Some(record) = self.record.as_ref().filter(|record| !record.finished.load(Relaxed))
         else {
             return Ok(());
         };
-        let (window, layout) = (visit.window(), record.layout);
-        let reply = read_window_fields(window, layout, self.room.start as u32)?;
-        let mut checked = record.given.clone();
-        for (index, field) in layout.fields.iter().enumerate() {
-            if matches!(field.role, Role::Value { flow, .. } if flow.leaves()) {
-                checked[index] = reply[index];
-            }
-        }
-        let scope = siblings(layout, &checked);
-        for (index, field) in layout.fields.iter().enumerate() {
-            let (room, host) = (record.rooms[index], record.given[index]);
-            // SAFETY: the host lent the struct and its buffers for writing, until `until` holds,
-            // and no copy is longer than its room.
+        let shape = record.shape;
+        let window = visit.window();
+        let (mut reply, mut checked, mut found) =
+            (record.given.clone(), record.given.clone(), record.given.clone());
+        shape.read_window(window, self.room.start as u32, &mut reply)?;
+        shape.take_leaving(&mut checked, &reply);
+        shape.read_host(self.host, &mut found)?;
+        let mut updated = found.clone();
+        shape.take_leaving(&mut updated, &reply);
+
+        let scope = siblings(shape, &checked);
+        for ((field, place), room) in
+            shape.layout.fields.iter().zip(&shape.places).zip(&record.rooms)
+        {
+            let host = place.bits(&record.given);
+            // SAFETY: the host lent the buffers for writing until `until` holds, and no copy is
+            // longer than its room.
             unsafe {
-                let set = |value| {
-                    write_host_number(
-                        self.host.wrapping_add(field.offset.into()),
-                        field.scalar.size(),
-                        value,
-                    )
-                };
                 match &field.role {
-                    Role::Value { flow, .. } if flow.leaves() => set(checked[index])?,
+                    _ if room.start == 0 => {}
                     Role::Buffer(buffer) if !buffer.flow.leaves() => {}
-                    Role::Buffer(_) | Role::StringOut { .. } if host == 0 => {}
-                    Role::Buffer(_) | Role::StringOut { .. } if reply[index] == 0 => set(0)?,
-                    Role::Buffer(buffer) => window.copy_out(
-                        room.start,
-                        host,
-                        scope.filled(buffer.filled.as_ref(), room.len)?,
-                    )?,
+                    Role::Buffer(_) | Role::StringOut { .. } if place.bits(&reply) == 0 => {
+                        place.set(&mut updated, 0)
+                    }
+                    Role::Buffer(buffer) => {
+                        let filled = scope
+                            .filled(buffer.filled.as_ref().map(Formula::new).as_ref(), room.len)?;
+                        window.copy_out(room.start, host, filled)?;
+                    }
                     Role::StringOut { .. } => {
                         let mut text = vec![0; room.len as usize];
                         let len = match window.read_string(room.start, &mut text)? {
@@ -202,15 +251,16 @@ impl Loan {
                                 .iter()
                                 .rposition(|byte| *byte != UNWRITTEN)
                                 .map_or(0, |last| last + 1),
-                        } as u64;
-                        copy::bytes(host, text.as_ptr() as u64, len)
+                        };
+                        copy::bytes(host, text.as_ptr() as u64, len as u64)
                             .map_err(|_| Unreachable::Host)?;
                     }
                     _ => {}
                 }
             }
         }
-        record.finished.store(record.until.is_some_and(|until| scope.holds(until)), Relaxed);
-        Ok(())
+        record.finished.store(record.until.is_some_and(|until| scope.holds(&until)), Relaxed);
+        // SAFETY: the host lent the struct.
+        Ok(unsafe { shape.update_host(self.host, &found, &updated) }?)
     }
 }

@@ -1,6 +1,6 @@
 //! Copies of a library's constant strings and tables, which hosts keep pointers to for ever.
 
-use crate::fault::Failure;
+use crate::fault::{Cause, Failure};
 use crate::sys::lock;
 use crate::window::Window;
 use std::collections::BTreeSet;
@@ -24,13 +24,16 @@ pub struct Lasting {
 pub static LASTING: Mutex<Lasting> = Mutex::new(Lasting { copies: BTreeSet::new(), words: 0 });
 
 /// The host's address for a lasting copy of the string at `at`.
+#[inline]
 pub fn string(window: &Window, at: u64, max: u32) -> Result<u64, Failure> {
-    if at == 0 {
-        return Ok(0);
-    }
+    if at == 0 { Ok(0) } else { copy_string(window, at, max) }
+}
+
+#[cold]
+fn copy_string(window: &Window, at: u64, max: u32) -> Result<u64, Failure> {
     let mut room = vec![0; max as usize + 1];
     let len = window.read_string(at, &mut room)?.len();
-    keep(room.get(..=len).ok_or(Failure::invalid_reply("it returned a string that is too long"))?)
+    keep(room.get(..=len).ok_or(&Cause::Lie("it returned a string that is too long"))?)
 }
 
 pub fn bytes(window: &Window, at: u64, size: u32) -> Result<u64, Failure> {
@@ -50,9 +53,7 @@ fn keep(bytes: &[u8]) -> Result<u64, Failure> {
         return Ok(copy.as_ptr() as u64);
     }
     if lasting.words + words.len() > MAX_WORDS {
-        return Err(Failure::invalid_reply(
-            "it has returned more than 16 MiB of different constants",
-        ));
+        return Err(&Cause::Lie("it has returned more than 16 MiB of different constants"));
     }
     let copy = &*words.leak();
     lasting.words += copy.len() + OVERHEAD_WORDS;

@@ -1,29 +1,29 @@
 //! A stand-in library, joined to the compartment that holds the real one.
 
-use super::{HostArguments, Words};
+use super::HostArguments;
+use super::shape::Shape;
+use super::signature::Signature;
 use crate::Reporter;
 use crate::compartment::Compartment;
 use crate::error::Error;
-use crate::fault::{Fault, Site};
+use crate::fault::{Cause, Site};
 use crate::thread;
-use bulkhead_abi::contract::{Contract, Function};
 use bulkhead_abi::event::{Action, Reason};
 use bulkhead_abi::plan::{Export, Plan};
 use std::collections::HashMap;
 
 pub struct Library {
     pub(super) compartment: &'static Compartment,
-    pub(super) contract: &'static Contract,
+    pub(super) shapes: &'static [Shape],
     name: &'static str,
-    /// By the stand-in's index.
-    exports: Vec<Entry>,
+    /// By the stand-in's index. The error is an export that the contract lacks.
+    exports: Vec<Result<Box<Entry>, &'static Export>>,
     /// For each of the contract's functions, its index in `exports`, if this build has it.
     by_function: Vec<Option<usize>>,
 }
 
 pub(super) struct Entry {
-    export: &'static Export,
-    pub function: Option<&'static Function>,
+    pub signature: Signature,
     pub site: Site<'static>,
 }
 
@@ -39,35 +39,43 @@ impl Library {
     }
 
     fn new(compartment: &'static Compartment, plan: &'static Plan) -> Result<Self, Error> {
-        let (name, contract) = (plan.libraries[0].name.as_str(), &plan.contract);
-        let site = Site {
-            compartment: compartment.name,
-            library: name,
-            function: "its resolvers",
+        let functions = &plan.contract.functions;
+        let mut library = Self {
+            compartment,
+            shapes: plan.contract.structs.iter().map(Shape::new).collect::<Vec<_>>().leak(),
+            name: &plan.libraries[0].name,
+            exports: Vec::new(),
+            by_function: vec![None; functions.len()],
+        };
+        let indexes: HashMap<&[u8], usize> =
+            functions.iter().map(|function| function.name.as_bytes()).zip(0..).collect();
+        for export in &plan.exports {
+            let Some(&index) = indexes.get(export.name.as_bytes()) else {
+                library.exports.push(Err(export));
+                continue;
+            };
+            let mut site = library.site(export);
+            let address = compartment.visit(&site, |visit| visit.find(library.name, export));
+            site.entry = address.map_err(|failure| failure.while_loading(library.name))?;
+            if functions[index].on_fault.is_some() {
+                site.on_fault = Action::Failed;
+            }
+            library.by_function[index] = Some(library.exports.len());
+            let signature = Signature::new(&functions[index], library.shapes);
+            library.exports.push(Ok(Box::new(Entry { signature, site })));
+        }
+        Ok(library)
+    }
+
+    fn site(&self, export: &'static Export) -> Site<'static> {
+        let function = export.name.to_str().unwrap_or("a function whose name is not text");
+        Site {
+            compartment: self.compartment.name,
+            library: self.name,
+            function,
             entry: 0,
             on_fault: Action::Stopped,
-        };
-        let indexes: HashMap<&str, usize> =
-            contract.functions.iter().map(|function| function.name.as_str()).zip(0..).collect();
-        let mut by_function = vec![None; contract.functions.len()];
-        let mut exports = Vec::new();
-        for export in &plan.exports {
-            let symbol = export.name.to_str().unwrap_or("a function whose name is not text");
-            let index = indexes.get(symbol).copied();
-            let mut entry =
-                Entry { export, function: None, site: Site { function: symbol, ..site } };
-            if let Some(index) = index {
-                let function = &contract.functions[index];
-                let address = compartment.visit(&site, |visit| visit.find(name, export));
-                entry.site.entry = address.map_err(|failure| failure.while_loading(name))?;
-                entry.site.on_fault =
-                    if function.on_fault.is_some() { Action::Failed } else { Action::Stopped };
-                entry.function = Some(function);
-                by_function[index] = Some(exports.len());
-            }
-            exports.push(entry);
         }
-        Ok(Self { compartment, contract, name, exports, by_function })
     }
 
     pub fn name(&self) -> &'static str {
@@ -75,19 +83,7 @@ impl Library {
     }
 
     pub(super) fn entry_of(&self, function: u16) -> Option<&Entry> {
-        self.exports.get((*self.by_function.get(usize::from(function))?)?)
-    }
-
-    #[cold]
-    fn refuse(&self, entry: &Entry) -> Option<&'static Function> {
-        let address =
-            self.compartment.visit(&entry.site, |visit| visit.find(self.name, entry.export));
-        let fault = Fault::new(
-            Reason::NoContract,
-            "the contract lacks this function; add it with --contract",
-        );
-        self.compartment.report_fault(&fault, &Site { entry: address.unwrap_or(0), ..entry.site });
-        None
+        self.exports.get((*self.by_function.get(usize::from(function))?)?)?.as_deref().ok()
     }
 
     /// Calls the stand-in's export `index`, and returns the bits of its result. `None` means that
@@ -95,16 +91,36 @@ impl Library {
     ///
     /// # Safety
     /// The arguments must be as the library's header asks for.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn call(&'static self, index: usize, arguments: &HostArguments) -> Option<u64> {
-        let entry = self.exports.get(index)?;
-        thread::current().in_runtime(|| {
-            self.compartment.count_call();
-            let function = entry.function.or_else(|| self.refuse(entry))?;
-            let mut words = Words::new();
+        let export = self.exports.get(index)?;
+        let thread = thread::current();
+        let was_in_runtime = thread.set_in_runtime(true);
+        self.compartment.count_call();
+        let result = match export {
             // SAFETY: the caller vouches for the arguments.
-            unsafe { arguments.read(function, &mut words) };
-            self.call_function(function, &entry.site, &mut words)
-        })
+            Ok(entry) if entry.signature.is_plain => unsafe { self.call_plain(entry, arguments) },
+            // SAFETY: as above.
+            Ok(entry) => unsafe { self.call_lending(entry, arguments) },
+            Err(export) => self.refuse(export),
+        };
+        thread.set_in_runtime(was_in_runtime);
+        result
+    }
+
+    #[cold]
+    fn refuse(&self, export: &'static Export) -> Option<u64> {
+        let site = self.site(export);
+        let address = self.compartment.visit(&site, |visit| visit.find(self.name, export));
+        let cause = Cause::Fault(
+            Reason::NoContract,
+            "the contract lacks this function; add it with --contract",
+        );
+        self.compartment.report_fault(
+            &cause,
+            &Site { entry: address.unwrap_or(0), ..site },
+            Default::default(),
+        );
+        None
     }
 }

@@ -8,58 +8,42 @@ mod buffer;
 mod call;
 mod callback;
 mod cursor;
-mod expression;
+mod formula;
 mod kept;
 mod lasting;
 mod library;
 mod object;
 mod objects;
 mod outcome;
+mod shape;
+mod signature;
 
 pub(crate) use lasting::LASTING;
 pub use library::Library;
 pub(crate) use objects::Objects;
 
-use arrayvec::ArrayVec;
-use bulkhead_abi::contract::{Function, MAX_PARAMS, Param};
+use crate::cpu::Position;
+use bulkhead_abi::contract::Scalar;
 
 /// A call's arguments, where the host's ABI put them.
 #[repr(C)]
 pub struct HostArguments {
-    pub integers: [u64; 6],
-    pub floats: [u64; 8],
+    /// The six integer registers, then the low halves of the eight vector registers.
+    pub registers: [u64; 14],
     pub stack: *const u64,
-}
-
-/// One word for each parameter.
-type Words = ArrayVec<u64, MAX_PARAMS>;
-
-fn is_float(param: &Param) -> bool {
-    matches!(param, Param::Scalar(scalar) if scalar.is_float())
 }
 
 impl HostArguments {
     /// The unused bytes of a register may hold anything of the host's, so they are dropped.
     ///
     /// # Safety
-    /// The host must have called a function of this type.
-    #[inline]
-    unsafe fn read(&self, function: &Function, words: &mut Words) {
-        let (mut integers, mut floats, mut stack) =
-            (self.integers.iter(), self.floats.iter(), self.stack);
-        for param in &function.params {
-            let register = if is_float(param) { floats.next() } else { integers.next() };
-            let bits = register.copied().unwrap_or_else(|| {
-                let at = stack;
-                stack = stack.wrapping_add(1);
-                // SAFETY: the host passed this argument on its stack.
-                unsafe { at.read() }
-            });
-            words.push(if let Param::Scalar(scalar) = param {
-                scalar.value(bits) as u64
-            } else {
-                bits
-            });
-        }
+    /// The host must have passed an argument there.
+    #[inline(always)]
+    unsafe fn get(&self, (position, scalar): (Position, Scalar)) -> u64 {
+        scalar.extend(match position.on_stack() {
+            None => self.registers[position.index()],
+            // SAFETY: the caller vouches for the argument.
+            Some(index) => unsafe { self.stack.add(index).read() },
+        })
     }
 }

@@ -2,220 +2,200 @@
 
 use super::anchor::Anchor;
 use super::call::Call;
-use super::expression::Scope;
+use super::formula::Scope;
 use super::kept::Loan;
 use super::lasting;
-use super::objects::Record;
-use crate::fault::Failure;
+use super::objects::{Record, next_serial};
+use super::signature::{Change, ObjectParam};
+use crate::fault::{Cause, Failure};
 use crate::sys::lock;
-use crate::window::Window;
-use crate::window::copy::{self, Unreachable, write_host_number};
-use arrayvec::ArrayVec;
-use bulkhead_abi::contract::{
-    Effect, Field, Index, Life, MAX_FIELDS, MAX_KEPT, MAX_OBJECTS, MAX_STRUCT_SIZE, Object, Param,
-    Role, Struct,
-};
+use bulkhead_abi::contract::{Life, MAX_KEPT, MAX_OBJECTS, MAX_STRUCT_SIZE};
 use std::cell::Cell;
 use std::mem::MaybeUninit;
-
-/// One word for each field of a struct.
-pub type Fields = ArrayVec<u64, MAX_FIELDS>;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// An object during a call.
-pub struct Twin {
-    pub param: Index,
-    pub object: &'static Object,
+pub struct Twin<'a> {
+    pub param: &'static ObjectParam,
     pub host: u64,
-    pub record: Record,
+    pub record: Arc<Record>,
     /// The host's struct as the call found it.
-    found: Fields,
+    found: &'a mut [u64],
     /// The host's struct as the checked replies so far would leave it.
-    pub fields: Fields,
+    pub checked: &'a mut [u64],
+    /// The latest copy of the twin.
+    pub inside: &'a mut [u64],
     /// Loans that this call makes, and that may or may not be kept.
     pub offered: [Option<Box<Loan>>; MAX_KEPT],
-    /// Whether the notes or kept loans have changed.
-    pub record_changed: bool,
+
+    lives: bool,
 }
 
-/// Copies a whole struct once, with `copy(destination)`, and splits it into fields.
-#[inline]
-pub fn read_fields(
-    layout: &Struct,
-    copy: impl FnOnce(u64) -> Result<(), Unreachable>,
-) -> Result<Fields, Unreachable> {
-    let mut bytes = MaybeUninit::<[u8; MAX_STRUCT_SIZE as usize + 8]>::uninit();
-    let start = bytes.as_mut_ptr().cast::<u8>();
-    assert!(layout.size <= MAX_STRUCT_SIZE);
-    // SAFETY: the struct and the word after it are inside `bytes`, and both are written before
-    // any field, which starts inside the struct, is read.
-    unsafe {
-        start.add(layout.size as usize).write_bytes(0, 8);
-        copy(start as u64)?;
-        let word = |field: &Field| {
-            start.add(field.offset.min(layout.size) as usize).cast::<u64>().read_unaligned()
-        };
-        Ok(layout.fields.iter().map(|field| field.scalar.value(word(field)) as u64).collect())
+type Room = [MaybeUninit<u64>; 3 * MAX_OBJECTS * MAX_STRUCT_SIZE as usize / 8];
+
+/// Hands out room on the stack for copies of structs, and touches only what they need.
+pub struct Images<'a>(&'a mut [MaybeUninit<u64>]);
+
+impl<'a> Images<'a> {
+    #[inline(always)]
+    pub fn room() -> Room {
+        [MaybeUninit::uninit(); _]
     }
-}
 
-pub fn read_host_fields(layout: &Struct, at: u64) -> Result<Fields, Unreachable> {
-    read_fields(layout, |to| {
-        // SAFETY: `read_fields` gives room for the struct.
-        unsafe { copy::bytes(to, at, layout.size.into()) }.map_err(|_| Unreachable::Host)
-    })
-}
+    pub fn new(room: &'a mut Room) -> Self {
+        Self(room)
+    }
 
-pub fn read_window_fields(
-    window: &Window,
-    layout: &Struct,
-    at: u32,
-) -> Result<Fields, Unreachable> {
-    // SAFETY: `read_fields` gives room for the struct.
-    read_fields(layout, |to| unsafe { window.copy_out(at.into(), to, layout.size.into()) })
-}
-
-#[inline]
-pub fn write_window_field(
-    window: &Window,
-    at: u32,
-    field: &Field,
-    value: u64,
-) -> Result<(), Unreachable> {
-    window.write_bytes(
-        u64::from(at) + u64::from(field.offset),
-        &value.to_le_bytes()[..field.scalar.size() as usize],
-    )
-}
-
-impl Twin {
     #[inline]
-    pub fn field(&self, index: Index) -> i128 {
-        self.record.layout.fields[usize::from(index)].scalar.value(self.fields[usize::from(index)])
-    }
-
-    fn is_new(&self) -> bool {
-        matches!(self.object.life, Life::Create { .. })
+    fn take_three(&mut self, words: usize) -> [&'a mut [u64]; 3] {
+        let (taken, rest) = std::mem::take(&mut self.0).split_at_mut(3 * words);
+        self.0 = rest;
+        taken.fill(MaybeUninit::new(0));
+        // SAFETY: every word was just written.
+        let (first, rest) = unsafe { taken.assume_init_mut() }.split_at_mut(words);
+        let (second, third) = rest.split_at_mut(words);
+        [first, second, third]
     }
 }
 
-impl Call<'_> {
-    #[inline]
-    pub fn open_objects(&mut self) -> Result<(), Failure> {
-        // Those that exist come first, so that a stale one fails the call before any is made.
-        for creating in [false, true] {
-            for (index, param) in self.function.params.iter().enumerate() {
-                if let Param::Object(object) = param
-                    && creating == matches!(object.life, Life::Create { .. })
-                    && self.arguments[index].host != 0
-                {
-                    self.open_object(index, object)?;
-                }
+impl<'a> Call<'a> {
+    pub fn open_objects(
+        &mut self,
+        mut images: Images<'a>,
+        anchor: Option<Anchor>,
+    ) -> Result<(), Failure> {
+        for param in &self.signature.objects {
+            let (index, shape) = (usize::from(param.index), param.shape);
+            let host = self.arguments[index].host;
+            self.arguments[index].inside = 0;
+            if host == 0 {
+                continue;
             }
+            let [found, checked, inside] = images.take_three(shape.words());
+            shape.read_host(host, found)?;
+            checked.copy_from_slice(found);
+            let record = if param.is_new {
+                Arc::new(self.create(param, host, checked, anchor)?)
+            } else {
+                let record = self.library.find_object(
+                    shape,
+                    host,
+                    shape.state.map_or(0, |state| state.bits(found)),
+                );
+                match record.filter(|record| record.epoch == self.visit.epoch()) {
+                    Some(record) => record,
+                    None if matches!(param.life, Life::UseOrNull) => continue,
+                    None => return Err(&Cause::Stale),
+                }
+            };
+            if !param.is_new {
+                shape.read_window(self.visit.window(), record.twin, inside)?;
+            }
+            self.arguments[index].inside = record.twin.into();
+            let offered = Default::default();
+            self.twins.push(Twin {
+                param,
+                host,
+                record,
+                found,
+                checked,
+                inside,
+                offered,
+
+                lives: true,
+            });
         }
         Ok(())
     }
 
-    fn open_object(&mut self, index: usize, object: &'static Object) -> Result<(), Failure> {
-        let (host, layout) = (self.arguments[index].host, self.library.layout(object.layout));
-        let found = read_host_fields(layout, host)?;
-        let mut fields = found.clone();
-        let record = match object.life {
-            Life::Create { destructor, copy_of, .. } => {
-                let source = copy_of.and_then(|source| self.twin(source));
-                if source.is_some_and(|source| source.host == host) {
-                    return Err(Failure::Stale);
-                }
-                // What the host has not set yet is its own garbage, and stays out.
-                for (value, field) in fields.iter_mut().zip(&layout.fields) {
-                    if matches!(field.role, Role::Value { .. }) {
-                        *value = 0;
-                    }
-                }
-                fields = source.map_or(fields, |source| source.fields.clone());
-                let (notes, kept) = source
-                    .map(|source| (source.record.notes, source.record.kept.clone()))
-                    .unwrap_or_default();
-                let twin = self.visit.allocate(layout.size.into(), true)?;
-                let (library, epoch) = (self.library, self.visit.epoch());
-                Record {
-                    library,
-                    layout,
-                    serial: 0,
-                    twin,
-                    epoch,
-                    destructor,
-                    anchor: None,
-                    notes,
-                    kept,
-                }
-            }
-            _ => match self
-                .library
-                .find_object(layout, host)
-                .filter(|record| record.epoch == self.visit.epoch())
-            {
-                Some(record) => record,
-                None if object.life == Life::UseOrNull => {
-                    self.arguments[index].inside = 0;
-                    return Ok(());
-                }
-                None => return Err(Failure::Stale),
-            },
+    fn create(
+        &self,
+        param: &ObjectParam,
+        host: u64,
+        checked: &mut [u64],
+        anchor: Option<Anchor>,
+    ) -> Result<Record, Failure> {
+        let &Life::Create { destructor, copy_of, .. } = param.life else {
+            return Err(&Cause::Stale);
         };
-        self.arguments[index].inside = record.twin.into();
-        self.twins.push(Twin {
-            param: index as Index,
-            object,
-            host,
-            record,
-            found,
-            fields,
-            offered: Default::default(),
-            record_changed: false,
-        });
-        Ok(())
+        let source = copy_of.and_then(|source| self.twin(source));
+        match source {
+            Some(source) if source.host == host => return Err(&Cause::Stale),
+            Some(source) => checked.copy_from_slice(source.checked),
+            // What the host has not set yet is its own garbage, and stays out.
+            None => checked
+                .iter_mut()
+                .zip(&param.shape.masks)
+                .for_each(|(word, masks)| *word &= !masks.enters),
+        }
+        let (notes, kept) = source
+            .map(|source| {
+                (
+                    source.record.notes.each_ref().map(|note| note.load(Relaxed).into()),
+                    source.record.kept.clone(),
+                )
+            })
+            .unwrap_or_default();
+        let (library, shape, epoch) = (self.library, param.shape, self.visit.epoch());
+        let twin = self.visit.take_block()?;
+        Ok(Record {
+            library,
+            shape,
+            serial: next_serial(),
+            twin,
+            epoch,
+            destructor,
+            anchor,
+            notes,
+            kept,
+        })
     }
 
     /// Shows the library the fields that enter. Cursors that are not lent are null.
-    pub fn write_twins(&self) -> Result<(), Failure> {
-        for twin in &self.twins {
-            for (index, field) in twin.record.layout.fields.iter().enumerate() {
-                let value = match field.role {
-                    Role::Value { flow, .. } if flow.enters() => twin.fields[index],
-                    Role::Cursor { .. } | Role::Count => {
-                        self.cursor_field(twin.param, index as Index)
-                    }
-                    _ => continue,
-                };
-                write_window_field(self.visit.window(), twin.record.twin, field, value)?;
+    #[inline]
+    pub fn write_twins(&mut self) -> Result<(), Failure> {
+        for twin in &mut self.twins {
+            let shape = twin.param.shape;
+            for ((word, checked), masks) in
+                twin.inside.iter_mut().zip(&*twin.checked).zip(&shape.masks)
+            {
+                *word = *word & !(masks.enters | masks.cursors) | checked & masks.enters;
             }
+            self.cursors
+                .iter()
+                .filter(|cursor| cursor.object == twin.param.index)
+                .for_each(|cursor| cursor.show(twin.inside));
+            shape.write_window(self.visit.window(), twin.record.twin, twin.inside)?;
         }
         Ok(())
     }
 
     /// Takes the library's changes to its twins, as far as the contract allows them.
+    #[inline]
     pub fn read_twins(&mut self) -> Result<(), Failure> {
-        for index in 0..self.twins.len() {
-            let Twin { param, record: Record { layout, twin, .. }, .. } = self.twins[index];
-            let reply = read_window_fields(self.visit.window(), layout, twin)?;
-            self.settle_cursors(param, &reply)?;
-            for (position, field) in layout.fields.iter().enumerate() {
-                let (old, new) = (self.twins[index].fields[position], reply[position]);
-                self.twins[index].fields[position] = match field.role {
-                    Role::Value { flow, totals } if flow.leaves() => {
-                        let grown = field.scalar.value(new.wrapping_sub(old)) as u64;
-                        if totals.is_some_and(|cursor| {
-                            new != 0 && grown > self.allowed_growth(param, layout, cursor)
-                        }) {
-                            return Err(Failure::invalid_reply(
-                                "a running total grew by more than the bytes that moved",
-                            ));
-                        }
-                        new
-                    }
-                    Role::Message { max } => lasting::string(self.visit.window(), new, max)?,
-                    _ => continue,
-                };
+        let window = self.visit.window();
+        for twin in &mut self.twins {
+            let (object, shape) = (twin.param.index, twin.param.shape);
+            shape.read_window(window, twin.record.twin, twin.inside)?;
+            for cursor in self.cursors.iter_mut().filter(|cursor| cursor.object == object) {
+                cursor.settle(self.visit, twin.inside, twin.checked)?;
+            }
+            for total in &shape.totals {
+                let cursor = self.cursors.iter().find(|cursor| cursor.is(object, total.cursor));
+                let allowed = cursor.map_or(0, |cursor| cursor.moved)
+                    + if total.is_input { self.bytes_in } else { 0 };
+                if total.place.growth(twin.checked, twin.inside) > allowed
+                    && total.place.bits(twin.inside) != 0
+                {
+                    return Err(&Cause::Lie(
+                        "a running total grew by more than the bytes that moved",
+                    ));
+                }
+            }
+            shape.take_leaving(twin.checked, twin.inside);
+            for &(place, max) in &shape.messages {
+                place.set(twin.checked, lasting::string(window, place.bits(twin.inside), max)?);
             }
         }
         Ok(())
@@ -224,95 +204,83 @@ impl Call<'_> {
     /// After a valid reply: updates the host's structs and the table.
     pub fn close_objects(&mut self, anchor: &Cell<Option<Anchor>>) -> Result<(), Failure> {
         self.settle_kept()?;
-        self.apply_effects();
+        self.apply_effects()?;
         // Conditions may name any object, so all are decided before one is closed.
-        let lives = |twin: &Twin| match &twin.object.life {
-            Life::Create { when, .. } => self.holds(when),
-            Life::Destroy { when } => !self.holds(when),
-            Life::Use | Life::UseOrNull => true,
-        };
-        let lives: ArrayVec<bool, MAX_OBJECTS> = self.twins.iter().map(lives).collect();
-        for (index, &lives) in lives.iter().enumerate() {
-            self.write_host_struct(index, lives)?;
+        for index in 0..self.twins.len() {
+            let param = self.twins[index].param;
+            self.twins[index].lives = self.holds(&param.when) == param.is_new;
         }
-        while let Some(twin) = self.twins.pop() {
-            self.store(twin, lives[self.twins.len()], anchor)?;
+        for twin in &mut self.twins {
+            twin.update_host(self.signature.has_callbacks)?;
         }
-        Ok(())
-    }
-
-    fn apply_effects(&mut self) {
-        for effect in &self.function.effects {
-            let (Effect::Set { object, value: expr, .. }
-            | Effect::Release { object, when: expr, .. }) = effect;
-            let value = self.evaluate(expr).unwrap_or(0) as i64;
-            let Some(twin) = self.twin_mut(*object) else { continue };
-            twin.record_changed |= match *effect {
-                Effect::Set { note, .. } => {
-                    std::mem::replace(&mut twin.record.notes[usize::from(note)], value) != value
-                }
-                Effect::Release { slot, .. } => {
-                    value != 0 && twin.record.kept[usize::from(slot)].take().is_some()
-                }
-            };
-        }
-    }
-
-    /// Writes only what changed: the struct may be constant, or a callback may have edited it.
-    fn write_host_struct(&mut self, index: usize, lives: bool) -> Result<(), Failure> {
-        let twin = &mut self.twins[index];
-        if twin.is_new() && lives {
-            twin.record.serial = lock(&self.visit.compartment.objects).next_serial();
-        }
-        for (position, field) in twin.record.layout.fields.iter().enumerate() {
-            let value = match field.role {
-                Role::State if lives => twin.record.serial,
-                Role::State => 0,
-                Role::Message { .. } => twin.fields[position],
-                _ if twin.is_new() && !lives => continue,
-                _ => twin.fields[position],
-            };
-            let is_lent =
-                self.cursors.iter().any(|cursor| cursor.covers(twin.param, position as Index));
-            if value != twin.found[position] || is_lent {
-                // SAFETY: the host lent the struct, and the value is checked or the host's own.
-                unsafe {
-                    write_host_number(
-                        twin.host.wrapping_add(field.offset.into()),
-                        field.scalar.size(),
-                        value,
-                    )
-                }?;
+        for twin in &self.twins {
+            if twin.lives && twin.param.is_new {
+                anchor.set(None);
+                lock(&self.visit.compartment.objects)
+                    .records
+                    .insert(twin.host, twin.record.clone());
+            } else if !twin.lives
+                && (twin.param.is_new || self.library.remove_object(twin.host).is_some())
+            {
+                anchor.set(twin.record.anchor);
+                twin.record.free(self.visit)?;
             }
         }
         Ok(())
     }
 
-    fn store(
-        &self,
-        mut twin: Twin,
-        lives: bool,
-        anchor: &Cell<Option<Anchor>>,
-    ) -> Result<(), Failure> {
-        let is_new = twin.is_new();
-        let replaced = if !lives {
-            let removed = if is_new { None } else { self.library.remove_object(twin.host) };
-            if let Some(removed) = &removed {
-                anchor.set(removed.anchor);
+    #[inline]
+    fn apply_effects(&self) -> Result<(), Failure> {
+        for (formula, change) in &self.signature.effects {
+            let value = self.evaluate(formula).unwrap_or(0) as i64;
+            let (Change::Note(object, index) | Change::Release(object, index)) = *change;
+            match (self.twin(object), change) {
+                (Some(twin), Change::Note(..)) => {
+                    twin.record.notes[usize::from(index)].store(value, Relaxed)
+                }
+                (Some(twin), Change::Release(..)) if value != 0 => {
+                    twin.record.kept.replace(self.visit, index.into(), None)?
+                }
+                _ => {}
             }
-            self.visit.free(twin.record.twin)?;
-            twin.record.free_kept(self.visit)?;
-            removed
-        } else if is_new || twin.record_changed {
-            if is_new {
-                twin.record.anchor = anchor.take();
+        }
+        Ok(())
+    }
+}
+
+impl Twin<'_> {
+    #[inline]
+    fn update_host(&mut self, had_callbacks: bool) -> Result<(), Failure> {
+        let shape = self.param.shape;
+        if self.param.is_new && !self.lives {
+            // Of a creation that failed, the host sees only the message.
+            self.inside.copy_from_slice(self.checked);
+            self.checked.copy_from_slice(self.found);
+            shape
+                .messages
+                .iter()
+                .for_each(|(place, _)| place.set(self.checked, place.bits(self.inside)));
+        }
+        if had_callbacks {
+            // Keep what a callback did to the struct, but for what the library would overwrite.
+            self.inside.copy_from_slice(self.checked);
+            shape.read_host(self.host, self.found)?;
+            self.checked.copy_from_slice(self.found);
+            shape.take_leaving(self.checked, self.inside);
+            let cursors =
+                self.param.cursors.iter().flat_map(|cursor| [cursor.pointer, cursor.count]);
+            for place in cursors
+                .map(|field| shape.place(field))
+                .chain(shape.messages.iter().map(|(place, _)| *place))
+            {
+                place.set(self.checked, place.bits(self.inside));
             }
-            lock(&self.visit.compartment.objects).records.insert(twin.host, twin.record)
-        } else {
-            None
-        };
-        replaced
-            .filter(|old| old.epoch == self.visit.epoch())
-            .map_or(Ok(()), |old| old.free_kept(self.visit))
+        }
+        if let Some(state) = shape.state {
+            state.set(self.checked, if self.lives { self.record.serial } else { 0 });
+        }
+        // SAFETY: the host lent the struct, and each value is checked or the host's own.
+        unsafe { shape.update_host(self.host, self.found, self.checked) }?;
+        Ok(())
     }
 }

@@ -2,20 +2,24 @@
 
 use super::Library;
 use super::anchor::Anchor;
-use super::kept::Loan;
+use super::kept::Loans;
+use super::shape::Shape;
 use crate::sys::lock;
 use crate::window::copy::read_host_number;
-use bulkhead_abi::contract::{MAX_KEPT, MAX_NOTES, Role, Struct};
+use bulkhead_abi::contract::MAX_NOTES;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
-/// Serial numbers start here. They are no valid address, so a host that follows one crashes.
-const FIRST_SERIAL: u64 = 0xb41c << 48;
+/// A number that was never drawn before. It is no valid address, so a host that follows it crashes.
+pub fn next_serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0xb41c << 48);
+    NEXT.fetch_add(16, Relaxed)
+}
 
-#[derive(Clone)]
 pub struct Record {
     pub library: &'static Library,
-    pub layout: &'static Struct,
+    pub shape: &'static Shape,
     /// What the host's struct holds in its state field.
     pub serial: u64,
     /// The twin's address, which means something only in `epoch`.
@@ -23,44 +27,36 @@ pub struct Record {
     pub epoch: u64,
     pub destructor: u16,
     pub anchor: Option<Anchor>,
-    pub notes: [i64; MAX_NOTES],
-    pub kept: [Option<Arc<Loan>>; MAX_KEPT],
+    pub notes: [AtomicI64; MAX_NOTES],
+    pub kept: Loans,
 }
 
 #[derive(Default)]
 pub struct Objects {
-    pub(super) records: FxHashMap<u64, Record>,
-    created: u64,
+    pub(super) records: FxHashMap<u64, Arc<Record>>,
     /// The table is searched for dropped objects when it has grown to this size.
     pub(super) sweep_at: usize,
 }
 
-impl Objects {
-    pub fn next_serial(&mut self) -> u64 {
-        self.created += 1;
-        FIRST_SERIAL + 16 * self.created
-    }
-}
-
 impl Library {
-    pub(super) fn layout(&self, index: u16) -> &'static Struct {
-        &self.contract.structs[usize::from(index)]
-    }
-
-    /// The object at `at`, if the struct there is still the one that was created. It may be stale.
-    #[inline]
-    pub(super) fn find_object(&self, layout: &Struct, at: u64) -> Option<Record> {
-        let state = layout.fields.iter().find(|field| matches!(field.role, Role::State))?;
-        let serial = read_host_number(at.wrapping_add(state.offset.into()), 8).ok()?;
+    /// The object at `at`, if `serial` shows that the struct there is still the one that was
+    /// created. It may be stale.
+    pub(super) fn find_object(&self, shape: &Shape, at: u64, serial: u64) -> Option<Arc<Record>> {
         let objects = lock(&self.compartment.objects);
         objects
             .records
             .get(&at)
-            .filter(|record| record.serial == serial && std::ptr::eq(record.layout, layout))
+            .filter(|record| record.serial == serial && std::ptr::eq(record.shape, shape))
             .cloned()
     }
 
-    pub(super) fn remove_object(&self, at: u64) -> Option<Record> {
+    pub(super) fn has_object(&self, shape: &Shape, at: u64) -> bool {
+        let serial =
+            shape.state.and_then(|state| read_host_number(at.wrapping_add(state.offset()), 8).ok());
+        serial.and_then(|serial| self.find_object(shape, at, serial)).is_some()
+    }
+
+    pub(super) fn remove_object(&self, at: u64) -> Option<Arc<Record>> {
         lock(&self.compartment.objects).records.remove(&at)
     }
 }

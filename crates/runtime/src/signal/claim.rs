@@ -5,7 +5,7 @@ use crate::fault::Trap;
 use crate::switch::{self, HOST_STACK};
 use crate::thread::Thread;
 use crate::window::copy;
-use libc::{REG_RBP, REG_RDX, REG_RIP, REG_RSP, ucontext_t};
+use libc::{REG_RAX, REG_RBP, REG_RDX, REG_RIP, REG_RSP, ucontext_t};
 
 /// Deals with the signal if it is ours.
 pub fn claim(thread: &Thread, info: &Info, context: &mut ucontext_t) -> bool {
@@ -18,14 +18,16 @@ pub fn claim(thread: &Thread, info: &Info, context: &mut ucontext_t) -> bool {
     }
     let registers = &mut context.uc_mcontext.gregs;
     let pc = registers[REG_RIP as usize] as u64;
-    if let Some(recovery) =
-        copy::recovery(pc).filter(|_| [libc::SIGSEGV, libc::SIGBUS].contains(&info.signal))
+    let ours = is_in_switch(thread) && switch::is_translated(pc);
+    if !ours
+        && [libc::SIGSEGV, libc::SIGBUS].contains(&info.signal)
+        && let Some(recovery) = copy::recovery(pc)
     {
         registers[REG_RIP as usize] = recovery as i64;
+        registers[REG_RAX as usize] = 1;
         registers[REG_RDX as usize] = info.address() as i64;
         return true;
     }
-    let ours = is_in_switch(thread) && switch::is_translated(pc);
     if ours {
         interrupt(thread, context, info.signal, info.address());
     }

@@ -7,6 +7,7 @@
 pub mod lane;
 pub mod presence;
 
+use crate::backtrace::Frame;
 use crate::deadline::Timer;
 use crate::fault::Trap;
 use crate::signal::{mask, stack::Stacks};
@@ -33,6 +34,8 @@ pub struct Thread {
     /// Set while the thread is in a call, but not while that call is in a host callback.
     presence: Cell<Option<NonNull<Presence<'static>>>>,
     pub trap: Cell<Trap>,
+    /// Where the library was at a fault that is about to be reported.
+    pub stopped_at: Cell<Frame>,
     pub stacks: Stacks,
     pub timer: Timer,
 }
@@ -49,7 +52,7 @@ global_asm!(
 );
 
 /// `Thread` is not `Sync`, so the reference cannot reach another thread.
-#[inline]
+#[inline(always)]
 pub fn current() -> &'static Thread {
     let thread: *const Thread;
     // SAFETY: this is the initial-exec sequence for the zeroed block above, which lasts as long
@@ -61,7 +64,7 @@ pub fn current() -> &'static Thread {
 }
 
 impl Thread {
-    #[inline]
+    #[inline(always)]
     pub fn prepare(&self) -> sys::Result<()> {
         if self.prepared.get() { Ok(()) } else { self.prepare_now() }
     }
@@ -87,7 +90,7 @@ impl Thread {
 
     /// Says where the thread is, and returns the last answer. Leaving the runtime lets in the
     /// signals that were put off.
-    #[inline]
+    #[inline(always)]
     pub fn set_in_runtime(&self, inside: bool) -> bool {
         compiler_fence(SeqCst);
         let was_inside = self.in_runtime.replace(inside);
@@ -113,7 +116,7 @@ impl Thread {
 
     /// # Safety
     /// The presence must stay in place until it is replaced.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn set_presence(&self, presence: Option<&Presence>) {
         compiler_fence(SeqCst);
         self.presence.set(presence.map(|presence| NonNull::from(presence).cast()));

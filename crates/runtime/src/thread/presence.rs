@@ -35,18 +35,18 @@ impl Presence<'_> {
     ///
     /// A rewind changes the epoch and then reads the states, and this does the reverse, so at
     /// least one of the two sees the other.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&self) -> bool {
         self.state.swap(RUNNING, SeqCst);
         self.epoch.load(SeqCst) == self.entered_in
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn release(&self, state: u8) {
         self.state.store(state, Release);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_current(&self) -> bool {
         self.epoch.load(Acquire) == self.entered_in
     }
@@ -56,7 +56,7 @@ impl Presence<'_> {
     }
 
     /// Leaves the runtime for `work`, which may take any length of time.
-    #[inline]
+    #[inline(always)]
     pub fn with_signals<T>(&self, work: impl FnOnce() -> T) -> T {
         let thread = super::current();
         thread.set_in_runtime(self.holds_lock.get());

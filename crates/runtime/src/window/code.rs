@@ -114,13 +114,14 @@ impl CodeSpace {
     }
 
     /// The offset in the code region for the library's address, as translated code finds it.
+    #[inline(always)]
     fn entry(&self, address: u32) -> Option<u32> {
-        let distance =
-            copy::read_host_number(self.table_base() + 4 * u64::from(address), 4).ok()?;
+        let distance = copy::load::<4>(self.table_base() + 4 * u64::from(address))?;
         (distance != 0).then(|| address.wrapping_add(distance as u32))
     }
 
     /// Where control may enter for the library's `address`.
+    #[inline(always)]
     pub fn target(&self, address: u32) -> Option<Target> {
         self.entry(address).map(|offset| Target(self.code_base() + u64::from(offset)))
     }

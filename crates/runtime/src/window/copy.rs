@@ -1,7 +1,7 @@
-//! A `memcpy` that reports a fault instead of dying of it.
+//! Copies that report a fault instead of dying of it.
 
 use bulkhead_abi::layout::PAGE;
-use std::arch::global_asm;
+use std::arch::{asm, global_asm};
 
 /// Which side of a copy was not there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,8 +11,8 @@ pub enum Unreachable {
 }
 
 // `bulkhead_copy(rdi: to, rsi: from, rdx: len)` returns 0 in rax. It is a leaf that leaves the
-// stack alone, so the signal handler can send it to `bulkhead_copy_failed` from any instruction,
-// with the faulting address in rdx. It reads and writes no byte outside the two ranges.
+// stack alone, so the signal handler can send it to its last instruction from any other. It reads
+// and writes no byte outside the two ranges.
 global_asm!(
     ".globl bulkhead_copy, bulkhead_copy_failed",
     ".hidden bulkhead_copy, bulkhead_copy_failed",
@@ -64,10 +64,14 @@ global_asm!(
     "7:  xor eax, eax",
     "    ret",
     "bulkhead_copy_failed:",
-    "    mov eax, 1",
     "    ret",
     ".cfi_endproc",
     ".size bulkhead_copy, . - bulkhead_copy",
+    // An entry that matches nothing, so that the list of accesses below always exists.
+    ".pushsection bulkhead_accesses, \"aR\"",
+    ".p2align 2",
+    ".long 0, 0",
+    ".popsection",
 );
 
 #[repr(C)]
@@ -79,18 +83,79 @@ struct Outcome {
 unsafe extern "C" {
     fn bulkhead_copy(to: u64, from: u64, len: u64) -> Outcome;
     fn bulkhead_copy_failed();
+    static __start_bulkhead_accesses: [Access; 0];
+    static __stop_bulkhead_accesses: [Access; 0];
 }
 
-/// Where to resume after a fault at `pc`, if that is inside the copy.
+/// An instruction that may fault, and the next one, each as a distance from its own field.
+#[repr(C)]
+struct Access([i32; 2]);
+
+/// Runs one instruction that may fault, and says whether it did not.
+macro_rules! attempt {
+    ($instruction:literal, $($operands:tt)*) => {{
+        let failed: u64;
+        asm!(
+            concat!("2: ", $instruction),
+            "3:",
+            ".pushsection bulkhead_accesses, \"aR\"",
+            ".p2align 2",
+            ".long 2b - ., 3b - .",
+            ".popsection",
+            $($operands)*,
+            inout("rax") 0_u64 => failed,
+            out("rdx") _,
+            options(nostack, preserves_flags),
+        );
+        failed == 0
+    }};
+}
+
+#[inline(always)]
+pub fn load<const SIZE: usize>(from: u64) -> Option<u64> {
+    let value: u64;
+    // SAFETY: a load changes nothing, and a fault is recovered.
+    let loaded = unsafe {
+        match SIZE {
+            4 => attempt!("mov {0:e}, [{1}]", out(reg) value, in(reg) from),
+            _ => attempt!("mov {0}, [{1}]", out(reg) value, in(reg) from),
+        }
+    };
+    loaded.then_some(value)
+}
+
+/// # Safety
+/// The eight bytes must be the caller's to overwrite, if they are mapped.
+#[inline(always)]
+pub unsafe fn store(to: u64, value: u64) -> bool {
+    // SAFETY: the caller vouches for the place, and a fault is recovered.
+    unsafe { attempt!("mov [{0}], {1}", in(reg) to, in(reg) value) }
+}
+
+/// Where to resume after a fault at `pc`, if that is in one of these copies. The handler sets
+/// `rax` to 1 and `rdx` to the address that faulted.
 pub fn recovery(pc: u64) -> Option<u64> {
     let failed = bulkhead_copy_failed as *const () as u64;
-    (bulkhead_copy as *const () as u64..failed).contains(&pc).then_some(failed)
+    if (bulkhead_copy as *const () as u64..failed).contains(&pc) {
+        return Some(failed);
+    }
+    let (start, stop) = (&raw const __start_bulkhead_accesses, &raw const __stop_bulkhead_accesses);
+    // SAFETY: the linker puts those symbols around the entries that `attempt!` makes.
+    let accesses = unsafe {
+        std::slice::from_raw_parts(
+            start.cast::<Access>(),
+            (stop.addr() - start.addr()) / size_of::<Access>(),
+        )
+    };
+    let resolve = |field: &i32| crate::sys::address(field).wrapping_add_signed((*field).into());
+    accesses.iter().find(|Access([at, _])| resolve(at) == pc).map(|Access([_, next])| resolve(next))
 }
 
 /// The error is the address that faulted.
 ///
 /// # Safety
 /// The destination must be the caller's to overwrite, as far as it is mapped.
+#[inline(always)]
 pub unsafe fn bytes(to: u64, from: u64, len: u64) -> Result<(), u64> {
     // SAFETY: the caller vouches for the destination, and a fault on either side is recovered.
     let outcome = unsafe { bulkhead_copy(to, from, len) };
@@ -98,6 +163,7 @@ pub unsafe fn bytes(to: u64, from: u64, len: u64) -> Result<(), u64> {
 }
 
 /// Reads the host's memory, at an address that the host gave and that may be wrong.
+#[inline(always)]
 pub fn read_host(from: u64, into: &mut [u8]) -> Result<(), Unreachable> {
     // SAFETY: the slice is ours to overwrite.
     unsafe { bytes(into.as_mut_ptr() as u64, from, into.len() as u64) }
@@ -105,7 +171,11 @@ pub fn read_host(from: u64, into: &mut [u8]) -> Result<(), Unreachable> {
 }
 
 /// Reads a little-endian number of `size` bytes, at most eight, from the host.
+#[inline(always)]
 pub fn read_host_number(from: u64, size: u32) -> Result<u64, Unreachable> {
+    if size == 8 {
+        return load::<8>(from).ok_or(Unreachable::Host);
+    }
     let mut word = [0; 8];
     read_host(from, &mut word[..size as usize])?;
     Ok(u64::from_le_bytes(word))
@@ -113,7 +183,12 @@ pub fn read_host_number(from: u64, size: u32) -> Result<u64, Unreachable> {
 
 /// # Safety
 /// The host must have lent `size` bytes at `to` for writing.
+#[inline(always)]
 pub unsafe fn write_host_number(to: u64, size: u32, value: u64) -> Result<(), Unreachable> {
+    if size == 8 {
+        // SAFETY: the caller vouches for `to`.
+        return unsafe { store(to, value) }.then_some(()).ok_or(Unreachable::Host);
+    }
     let word = &value.to_le_bytes()[..size as usize];
     // SAFETY: the caller vouches for `to`.
     unsafe { bytes(to, word.as_ptr() as u64, size.into()) }.map_err(|_| Unreachable::Host)

@@ -43,11 +43,13 @@ impl Window {
         Ok(Self { reservation: Reservation::new(WINDOW_SIZE, GUARD)? })
     }
 
+    #[inline(always)]
     pub fn base(&self) -> u64 {
         self.reservation.base()
     }
 
     /// The host's address for `len` bytes at the library's pointer `at`.
+    #[inline(always)]
     pub fn locate(&self, at: u64, len: u64) -> Result<u64, Unreachable> {
         let fits = at < WINDOW_SIZE && len <= WINDOW_SIZE - at;
         if fits { Ok(self.base() + at) } else { Err(Unreachable::Window) }
@@ -55,6 +57,7 @@ impl Window {
 
     /// # Safety
     /// `to` must be the host's to overwrite, as far as it is mapped.
+    #[inline(always)]
     pub unsafe fn copy_out(&self, at: u64, to: u64, len: u64) -> Result<(), Unreachable> {
         let from = self.locate(at, len)?;
         // SAFETY: the caller vouches for `to`.
@@ -62,27 +65,37 @@ impl Window {
     }
 
     /// Shows the library `len` bytes of the host's, at `from`.
+    #[inline(always)]
     pub fn copy_in(&self, at: u64, from: u64, len: u64) -> Result<(), Unreachable> {
         let to = self.locate(at, len)?;
         // SAFETY: `to` is inside the window, where Rust owns nothing.
         unsafe { copy::bytes(to, from, len) }.map_err(|at| self.blame(at))
     }
 
+    #[cold]
     fn blame(&self, address: u64) -> Unreachable {
         let ours = address.wrapping_sub(self.base()) < WINDOW_SIZE;
         if ours { Unreachable::Window } else { Unreachable::Host }
     }
 
+    #[inline(always)]
     pub fn read_bytes(&self, at: u64, bytes: &mut [u8]) -> Result<(), Unreachable> {
         // SAFETY: the slice is ours to overwrite.
         unsafe { self.copy_out(at, bytes.as_mut_ptr() as u64, bytes.len() as u64) }
     }
 
+    #[inline(always)]
     pub fn write_bytes(&self, at: u64, bytes: &[u8]) -> Result<(), Unreachable> {
         self.copy_in(at, bytes.as_ptr() as u64, bytes.len() as u64)
     }
 
+    #[inline(always)]
     pub fn read<T: Plain>(&self, at: u64) -> Result<T, Unreachable> {
+        if size_of::<T>() == 8 {
+            let word = copy::load::<8>(self.locate(at, 8)?).ok_or(Unreachable::Window)?;
+            // SAFETY: any eight bytes are a `T`.
+            return Ok(unsafe { std::mem::transmute_copy(&word) });
+        }
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: the copy fills `value`, and any bytes are a `T`.
         unsafe {
@@ -91,7 +104,14 @@ impl Window {
         }
     }
 
+    #[inline(always)]
     pub fn write<T: Plain>(&self, at: u64, value: T) -> Result<(), Unreachable> {
+        if size_of::<T>() == 8 {
+            // SAFETY: a `T` is eight plain bytes, and the place is inside the window.
+            let stored =
+                unsafe { copy::store(self.locate(at, 8)?, std::mem::transmute_copy(&value)) };
+            return stored.then_some(()).ok_or(Unreachable::Window);
+        }
         self.copy_in(at, sys::address(&value), size_of::<T>() as u64)
     }
 
