@@ -2,7 +2,7 @@ NEED := scripts/need-packages.sh
 BUILD_PACKAGES := gcc libc6-dev binutils
 DEMO_PACKAGES := curl nginx wrk zlib1g-dev
 TEST_PACKAGES := $(DEMO_PACKAGES) git pigz python3
-LINT_PACKAGES := clang-format clang-tidy git shellcheck zlib1g-dev
+LINT_PACKAGES := clang-format clang-tidy git python3-venv shellcheck zlib1g-dev
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
 .PHONY: all demo lint test test-full

@@ -30,3 +30,9 @@ on_tracked '*.[ch]' clang-format --dry-run --Werror
 on_tracked '*.c' clang-tidy --quiet -p "$out" --extra-arg=-fno-caret-diagnostics
 on_tracked '*.sh' shellcheck
 shellcheck .ci/run
+
+# Debian 12 has no ruff.
+ruff=${CARGO_TARGET_DIR:-target}/ruff
+[ -x "$ruff/bin/ruff" ] || { /usr/bin/python3 -m venv "$ruff" && "$ruff/bin/pip" install --quiet 'ruff~=0.14.0'; }
+on_tracked '*.py' "$ruff/bin/ruff" check --quiet --no-cache
+on_tracked '*.py' "$ruff/bin/ruff" format --quiet --no-cache --check --line-length 100
