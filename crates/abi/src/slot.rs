@@ -24,6 +24,10 @@ pub const RETURN: u32 = 0xc0;
 /// The way out for a callback. `r11d` holds its number.
 pub const CALLBACK: u32 = 0xc8;
 
+/// Not zero once [`SAVED_MXCSR`] is set. Code saves the host's MXCSR before it first changes it.
+pub const HAS_SAVED_MXCSR: u32 = 0xd0;
+pub const SAVED_MXCSR: u32 = 0xd8;
+
 /// The first word that translated code cannot name. The runtime keeps its own from here on.
 pub const PRIVATE: u32 = 0x100;
 /// The end of glibc's padding.
