@@ -135,6 +135,7 @@ fn confine(out: &mut Emitter, stock: &Instruction, listing: &Listing) {
         Enter => stack::enter(out, stock),
         Leave => stack::leave(out, stock),
         Popfq => emulate::pop_flags(out),
+        Ldmxcsr | Vldmxcsr | Fxrstor | Fxrstor64 => emulate::load_mxcsr(out, stock),
         Xlatb => emulate::table_lookup(out, stock),
         Maskmovq | Maskmovdqu | Vmaskmovdqu => lanes::masked_store(out, stock),
         _ if stock.is_vsib() => lanes::gather_or_scatter(out, stock),

@@ -53,6 +53,9 @@ pub enum Role {
     AddCode(Register),
     /// `mov fs:[TARGET], R`
     SetTarget(Register),
+    /// One of the parts of [`slot::SAVE_MXCSR`], by its index.
+    SaveMxcsr(u8),
+    LoadMxcsr,
     JumpThroughRegister(Register),
     JumpThroughSlot,
     /// A direct `jmp`.
@@ -88,6 +91,10 @@ pub fn distance(code: &[u8], len: u8) -> i32 {
 /// Checks the instruction that `code` begins with.
 pub fn check(code: &[u8]) -> Result<Instruction, Rule> {
     let code = code.get(..MAX_LEN).unwrap_or(code);
+    if let Some(part) = slot::SAVE_MXCSR.iter().position(|part| code.starts_with(part)) {
+        let (len, role) = (slot::SAVE_MXCSR[part].len() as u8, Role::SaveMxcsr(part as u8));
+        return Ok(Instruction { len, settled_by: len, role, probes: false });
+    }
     let (prefixes, body) = Prefixes::split(code)?;
     let (len, parts) = match vex::decode(body)? {
         Some(vex::Decoded { len, result: first, address }) => {
@@ -248,6 +255,7 @@ impl Parts {
         match (class, first, second) {
             (Class::BitTest, Memory(_), _) if second.is_general_register() => Err(Rule::BitOffset),
             (Class::Compare | Class::Push, ..) => Ok(Role::Plain),
+            (Class::LoadsMxcsr, ..) => Ok(Role::LoadMxcsr),
             (Class::TwoResults, ..) if second.is_part_of_rsp() => Err(Rule::StackPointer),
             _ if first.is_part_of_rsp() => self.stack_write(),
             (Class::Move | Class::Address, R32(register), R32(_) | Memory(_)) => {

@@ -35,7 +35,7 @@ pub enum Rule {
     StackProbe,
     #[error("a string instruction's registers are not confined")]
     String,
-    #[error("a confining or lookup sequence lacks a part")]
+    #[error("a sequence that confines, looks up or saves MXCSR lacks a part")]
     Sequence,
     #[error("an indirect branch's target does not come from a lookup")]
     IndirectBranch,

@@ -19,6 +19,8 @@ enum Fact {
     Offset(Register),
     /// The address that the entry leads to.
     Target(Register),
+    /// No register: the index of the last part of the sequence that saves MXCSR.
+    SavingMxcsr(u8),
 }
 
 #[derive(Default)]
@@ -65,6 +67,10 @@ impl Tracker {
             Role::SetTarget(r) | Role::JumpThroughRegister(r) => {
                 (Fact::Target(r), Rule::IndirectBranch, Fact::None)
             }
+            Role::SaveMxcsr(part @ 1..) => {
+                (Fact::SavingMxcsr(part - 1), Rule::Sequence, Fact::SavingMxcsr(part))
+            }
+            Role::LoadMxcsr => (Fact::SavingMxcsr(2), Rule::Sequence, Fact::None),
             Role::String { source, destination } => {
                 if source && destination {
                     self.since = self.source_since.ok_or(Rule::String)?;
@@ -85,7 +91,10 @@ impl Tracker {
     fn begin(&mut self, role: Role, at: usize) -> Result<(), Rule> {
         let before = self.fact;
         self.fact = match (before, role) {
-            (Fact::Index(_) | Fact::Offset(_) | Fact::Target(_), _) => return Err(Rule::Sequence),
+            (Fact::Index(_) | Fact::Offset(_) | Fact::Target(_) | Fact::SavingMxcsr(_), _) => {
+                return Err(Rule::Sequence);
+            }
+            (_, Role::SaveMxcsr(part)) => Fact::SavingMxcsr(part),
             (Fact::Confined(RSI | RDI), Role::SetPointer) => return Ok(()),
             (_, Role::Narrow(register)) => Fact::Narrow(register),
             (_, Role::LoadPointer(register)) => Fact::Confined(register),

@@ -54,6 +54,8 @@ pub fn decode(body: &[u8]) -> Result<Option<Decoded>, Rule> {
         (false, 2, P66, 0xb4 | 0xb5) | (false, 3, P66, 0xce | 0xcf) => w,
         // `vpclmulqdq` and FMA4.
         (false, 3, P66, 0x44 | 0x5c..=0x5f | 0x68..=0x6f | 0x78..=0x7f) => true,
+        // `vcvtusi2sd` from a 64-bit register.
+        (true, 1, PF2, 0x7b) if w && in_register && size < 3 => true,
         _ => return Ok(None),
     };
     if !is_defined {

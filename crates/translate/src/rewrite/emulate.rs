@@ -51,6 +51,27 @@ pub fn pop_flags(out: &mut Emitter) {
     emit!(out, Code::Sahf);
 }
 
+/// The first load saves the host's value, so that the gate need not.
+pub fn load_mxcsr(out: &mut Emitter, stock: &Instruction) {
+    out.probe();
+    let flags = out.live.after & Set::FLAGS;
+    out.reserve(RAX);
+    let mut operand = memory::operand(out, stock);
+    if flags != Set::EMPTY && out.live.touched.has(RAX) {
+        let address = out.borrow();
+        emit!(out, Code::Lea_r32_m, low(address), address_of(operand));
+        operand = in_window(address, Register::None, 1, 0);
+    }
+    out.preserving(flags, |out| {
+        emit!(out, Code::Cmp_rm8_imm8, in_slot(slot::HAS_SAVED_MXCSR), 0);
+        out.skip(JNE, |out| {
+            emit!(out, Code::Stmxcsr_m32, in_slot(slot::SAVED_MXCSR));
+            emit!(out, Code::Mov_rm8_imm8, in_slot(slot::HAS_SAVED_MXCSR), 1);
+        });
+        out.push(&memory::with_operand(*stock, operand));
+    });
+}
+
 pub fn table_lookup(out: &mut Emitter, stock: &Instruction) {
     if stock.segment_prefix() != Register::None {
         return out.give_up();

@@ -2,9 +2,9 @@
 
 use super::emitter::Emitter;
 use crate::registers::{low, sized};
-use bulkhead_abi::layout::{RED_ZONE, STACK_REACH};
+use bulkhead_abi::layout::STACK_REACH;
 use bulkhead_abi::slot;
-use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register, RoundingControl};
+use iced_x86::{Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register};
 
 /// Where glibc's thread block holds its own address, twice, and the stack canary.
 const THREAD_POINTERS: [u64; 2] = [0, 0x10];
@@ -72,7 +72,7 @@ pub fn operand(out: &mut Emitter, stock: &Instruction) -> MemoryOperand {
     }
 }
 
-fn with_operand(mut instruction: Instruction, operand: MemoryOperand) -> Instruction {
+pub fn with_operand(mut instruction: Instruction, operand: MemoryOperand) -> Instruction {
     instruction.set_memory_base(operand.base);
     instruction.set_memory_index(operand.index);
     instruction.set_memory_index_scale(operand.scale);
@@ -85,16 +85,6 @@ fn with_operand(mut instruction: Instruction, operand: MemoryOperand) -> Instruc
 /// Emits an instruction whose only danger, if any, is an explicit memory operand.
 pub fn rewrite(out: &mut Emitter, stock: &Instruction) {
     let mut instruction = *stock;
-    if stock.code() == Code::EVEX_Vcvtusi2sd_xmm_xmm_rm64_er
-        && !has_memory(stock)
-        && stock.rounding_control() == RoundingControl::None
-    {
-        // The verifier's decoder knows this instruction only with a memory operand.
-        let place = on_stack(-(RED_ZONE as i32) - 8);
-        emit!(out, Code::Mov_rm64_r64, place, stock.op2_register());
-        instruction.set_op2_kind(OpKind::Memory);
-        return out.push(&with_operand(instruction, place));
-    }
     if !has_memory(stock) || stock.mnemonic() == Mnemonic::Lea {
         instruction.set_segment_prefix(Register::None);
         if stock.mnemonic() == Mnemonic::Lea {

@@ -101,6 +101,10 @@ fn agree(
     if matches!(intel.mnemonic(), Bt | Btc | Btr | Bts) {
         require!(intel.op0_kind() == OpKind::Register || intel.op1_kind() != OpKind::Register);
     }
+    require!(
+        matches!(intel.mnemonic(), Ldmxcsr | Vldmxcsr | Fxrstor | Fxrstor64)
+            == (checked.role == Role::LoadMxcsr)
+    );
     if checked.probes {
         require!(info.used_memory().iter().any(|access| {
             on_stack(access) && matches!(access.access(), OpAccess::Read | OpAccess::Write)

@@ -17,7 +17,7 @@ pub fn scale() -> usize {
         .map_or(1, |text| text.parse().expect("BULKHEAD_FUZZ_SCALE must be a whole number"))
 }
 
-/// Assembles Intel syntax, in which slots have their names and `lookup R, R32` is a macro.
+/// Assembles Intel syntax, in which slots have their names and sequences have macros.
 pub fn assemble(source: &str) -> Vec<u8> {
     let slots = [
         ("WINDOW", slot::WINDOW),
@@ -30,6 +30,8 @@ pub fn assemble(source: &str) -> Vec<u8> {
         ("SYSCALL", slot::SYSCALL),
         ("RETURN", slot::RETURN),
         ("CALLBACK", slot::CALLBACK),
+        ("HAS_SAVED_MXCSR", slot::HAS_SAVED_MXCSR),
+        ("SAVED_MXCSR", slot::SAVED_MXCSR),
         ("PRIVATE", slot::PRIVATE),
     ];
     let names = slots.map(|(name, offset)| format!(".set {name}, {offset}\n")).concat();
@@ -38,6 +40,12 @@ pub fn assemble(source: &str) -> Vec<u8> {
         {names}
         .macro lookup r, e
             mov \e, \e; add \r, fs:[TABLE]; add \e, [\r*4]; add \r, fs:[CODE]
+        .endm
+        .macro unless_saved label
+            cmp byte ptr fs:[HAS_SAVED_MXCSR], 0; jne \label
+        .endm
+        .macro save
+            stmxcsr fs:[SAVED_MXCSR]; mov byte ptr fs:[HAS_SAVED_MXCSR], 1
         .endm
         {source}
         "
