@@ -1,17 +1,31 @@
 NEED := scripts/need-packages.sh
 BUILD_PACKAGES := gcc libc6-dev binutils
-DEMO_PACKAGES := curl nginx wrk zlib1g-dev
-TEST_PACKAGES := $(DEMO_PACKAGES) git pigz python3
-LINT_PACKAGES := clang-format clang-tidy git python3-venv shellcheck zlib1g-dev
+DEMO_PACKAGES := curl nginx zlib1g-dev
+DRIVER_PACKAGES := libbz2-dev libexpat1-dev libjpeg-dev liblzma-dev libpcre2-dev libsqlite3-dev \
+	libssl-dev libxml2-dev libzstd-dev zlib1g-dev
+BENCH_PACKAGES := $(DEMO_PACKAGES) $(DRIVER_PACKAGES) git pigz
+PEER_PACKAGES := clang dpkg-dev libclang-rt-dev-wasm32 lld tcl wasi-libc
+TEST_PACKAGES := $(BENCH_PACKAGES) python3
+LINT_PACKAGES := $(DRIVER_PACKAGES) clang-format clang-tidy git python3-venv shellcheck
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
-.PHONY: all demo lint test test-full
+.PHONY: all bench bench-peer demo lint test test-full
 .NOTPARALLEL:
 
 all:
 	@scripts/need-rust.sh
 	@$(NEED) $(BUILD_PACKAGES)
 	cargo build --release
+
+bench: all
+	@$(NEED) $(BENCH_PACKAGES)
+	@for experiment in nginx-gzip git-log start gate libraries translate; do \
+		$(RELEASE)/bulkhead bench $$experiment --out $(RELEASE)/results $(BENCH_FLAGS) && echo || exit; \
+	done
+
+bench-peer:
+	@$(NEED) $(BUILD_PACKAGES) $(PEER_PACKAGES)
+	crates/bench/peer/build.sh $(RELEASE)/bench-peer
 
 demo: all
 	@$(NEED) $(DEMO_PACKAGES)

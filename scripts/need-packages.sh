@@ -12,6 +12,9 @@ is_present() {
     libc6-dev) test -e /usr/include/stdio.h ;;
     zlib1g-dev) test -e /usr/include/zlib.h ;;
     python3) test -x /usr/bin/python3 ;;
+    tcl) command -v tclsh ;;
+    lld) command -v wasm-ld ;;
+    *-dev | *-wasm32 | wasi-libc) dpkg-query --status "$1" 2>&1 | grep '^Status: .* installed$' ;;
     *) command -v "$1" ;;
     esac >/dev/null
 }

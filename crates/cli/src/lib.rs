@@ -9,6 +9,7 @@ mod program;
 mod selection;
 mod translation;
 
+use anyhow::anyhow;
 use clap::{Parser, Subcommand};
 use commands::{exec, run, stand_in, verify};
 
@@ -49,5 +50,9 @@ pub fn main() -> i32 {
 fn bench(args: bulkhead_bench::Args) -> anyhow::Result<()> {
     // SAFETY: no handler is installed. A child that dies should fail a write, not end the run.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
-    bulkhead_bench::run(args)
+    let phases = bulkhead_bench::Phases {
+        translate: |elf| Ok(bulkhead_translate::translate(elf)?.image),
+        verify: |image| bulkhead_verify::verify(image).map(drop).map_err(|it| anyhow!("{it}")),
+    };
+    bulkhead_bench::run(args, phases)
 }

@@ -1,13 +1,18 @@
-//! The experiments, one to a module, and the interleaved rounds that they share.
+//! The experiments, one to a module, and what they share.
 
+mod gate;
 mod git_log;
+mod libraries;
 mod nginx_gzip;
 mod start;
+mod translate;
 
+use crate::Phases;
 use crate::harness::{self, Launcher, Log};
-use crate::report::Comparison;
-use anyhow::{Result, ensure};
-use std::path::{Path, PathBuf};
+use crate::report::{Comparison, Findings};
+use crate::rounds::Samples;
+use anyhow::{Context, Result, bail, ensure};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 use tempfile::TempDir;
@@ -20,90 +25,92 @@ pub enum Experiment {
     GitLog,
     /// Time of a program that makes a few calls and exits, with a warm cache
     Start,
+    /// Time of twelve workloads on stock libraries: native, translated, and under wasm2c
+    Libraries,
+    /// Time of a call, a callback and a recovery, against a native call
+    Gate,
+    /// Time to translate and to verify a small library and a large one
+    Translate,
 }
 
 impl Experiment {
-    pub fn run(self, bench: &Bench) -> Result<Vec<Comparison>> {
+    pub fn run(self, bench: &Bench) -> Result<Findings> {
         match self {
             Self::NginxGzip => nginx_gzip::run(bench),
             Self::GitLog => git_log::run(bench),
             Self::Start => start::run(bench),
+            Self::Libraries => libraries::run(bench),
+            Self::Gate => gate::run(bench),
+            Self::Translate => translate::run(bench),
         }
     }
 }
 
 pub struct Bench {
-    bulkhead: PathBuf,
-    quick: bool,
-    scratch: TempDir,
-}
-
-struct Workload<'a> {
-    name: &'a str,
-    library: &'a str,
-    unit: &'static str,
-    rounds: usize,
+    pub bulkhead: PathBuf,
+    pub quick: bool,
+    pub only: Vec<String>,
+    pub peer: Option<PathBuf>,
+    pub phases: Phases,
+    pub scratch: TempDir,
 }
 
 impl Bench {
-    pub fn new(bulkhead: PathBuf, quick: bool) -> Result<Self> {
-        Ok(Self { bulkhead, quick, scratch: harness::scratch()? })
-    }
-
     fn path(&self, name: &str) -> PathBuf {
         self.scratch.path().join(name)
     }
 
-    /// Runs `output` once each way, which warms the caches, and insists on equal bytes. Then
-    /// takes one `sample` each way per round. Both must let their program exit normally.
-    fn compare(
-        &self,
-        workload: &Workload,
-        output: impl Fn(&Launcher) -> Result<Vec<u8>>,
-        sample: impl Fn(&Launcher) -> Result<f64>,
-    ) -> Result<Comparison> {
-        let log = self.path("log.jsonl");
-        let native = Launcher::native();
-        let sealed = Launcher::sealed(&self.bulkhead, &log, ["--isolate", workload.library]);
-        ensure!(output(&native)? == output(&sealed)?, "the sealed program's output differs");
-        take_proof(&log)?;
-
-        let (mut native_samples, mut sealed_samples, mut calls) = (Vec::new(), Vec::new(), 0);
-        for round in 0..workload.rounds {
-            // Going first may help or hurt, so the two take turns.
-            for is_sealed in [round % 2 == 0, round % 2 != 0] {
-                if is_sealed {
-                    sealed_samples.push(sample(&sealed)?);
-                    calls += take_proof(&log)?;
-                } else {
-                    native_samples.push(sample(&native)?);
-                }
+    /// The workloads that `--only` names, or else all. Case and spaces do not matter.
+    fn choose<'a, T>(&self, all: &'a [T], name: impl Fn(&T) -> &str) -> Result<Vec<&'a T>> {
+        let plain = |name: &str| name.replace(' ', "").to_lowercase();
+        let is_named = |workload: &T, wanted: &str| plain(name(workload)) == plain(wanted);
+        for wanted in &self.only {
+            if !all.iter().any(|workload| is_named(workload, wanted)) {
+                let names: Vec<&str> = all.iter().map(&name).collect();
+                bail!("there is no workload {wanted:?}; give --only some of: {}", names.join(", "));
             }
         }
-        Ok(Comparison::new(workload.name, workload.unit, native_samples, sealed_samples, calls))
+        let is_chosen = |workload: &&T| self.only.iter().any(|wanted| is_named(workload, wanted));
+        Ok(all.iter().filter(|workload| self.only.is_empty() || is_chosen(workload)).collect())
     }
 
-    /// Compares the wall time of a program that runs to its end.
-    fn compare_times(
+    /// `bulkhead run OPTIONS`, with the log that [`Self::take_log`] reads.
+    fn sealed(&self, options: &[&str]) -> Launcher {
+        Launcher::sealed(&self.bulkhead, &self.path("log.jsonl"), options)
+    }
+
+    /// What has been logged since the last time.
+    fn take_log(&self) -> Result<Log> {
+        let path = self.path("log.jsonl");
+        let log = Log::read(&path)?;
+        std::fs::remove_file(path).context("the sealed program wrote no log")?;
+        Ok(log)
+    }
+
+    /// Compares the wall time of a program that runs to its end, without and with libz sealed.
+    fn compare_runs(
         &self,
-        workload: &Workload,
+        name: &str,
+        rounds: usize,
         command: impl Fn(&Launcher) -> Command,
     ) -> Result<Comparison> {
-        self.compare(
-            workload,
-            |launcher| harness::output(&mut command(launcher)),
-            |launcher| {
-                let start = Instant::now();
-                harness::output(command(launcher).stdout(Stdio::null()))?;
-                Ok(start.elapsed().as_secs_f64() * 1000.0)
-            },
-        )
-    }
-}
+        self.choose(&[name], |name| name)?;
+        let (native, sealed) = (Launcher::native(), self.sealed(&["--isolate", "libz"]));
+        // This also warms the caches.
+        let output = |launcher| harness::output(&mut command(launcher));
+        ensure!(output(&native)? == output(&sealed)?, "the sealed program's output differs");
+        self.take_log()?.clean_calls()?;
 
-/// Checks that the last run was really sealed, empties the log, and returns the number of calls.
-fn take_proof(log: &Path) -> Result<u64> {
-    let calls = Log::read(log)?.clean_calls()?;
-    std::fs::remove_file(log)?;
-    Ok(calls)
+        let (mut samples, mut calls) = (Samples::new(rounds), 0);
+        samples.take(&mut [(native, false), (sealed, true)], |(launcher, is_sealed)| {
+            let start = Instant::now();
+            harness::output(command(launcher).stdout(Stdio::null()))?;
+            let time = start.elapsed();
+            if *is_sealed {
+                calls += self.take_log()?.clean_calls()?;
+            }
+            Ok(time.as_secs_f64() * 1e3)
+        })?;
+        Ok(Comparison::new(name, "ms", &samples).with_calls(calls))
+    }
 }

@@ -1,4 +1,4 @@
-//! One way of starting programs: as they are, or under `bulkhead run`.
+//! One way of starting programs: as they are, or under `bulkhead run` or `bulkhead exec`.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -26,6 +26,11 @@ impl Launcher {
         prefix.extend(options.into_iter().map(|option| option.as_ref().to_owned()));
         prefix.push("--".into());
         Self { prefix, variables: Vec::new() }
+    }
+
+    /// `bulkhead exec --`
+    pub fn whole(bulkhead: &Path) -> Self {
+        Self { prefix: vec![bulkhead.into(), "exec".into(), "--".into()], variables: Vec::new() }
     }
 
     pub fn set_variable(&mut self, name: &str, value: impl AsRef<OsStr>) {

@@ -35,10 +35,13 @@ impl Log {
         self.events("exit").iter().find(|exit| exit["pid"] == pid)?["calls"].as_u64()
     }
 
+    pub fn shows_sealing(&self) -> bool {
+        self.events("start").iter().any(|start| start["level"] == "sealed")
+    }
+
     /// [`Self::calls`], if the log shows that a library was sealed, was called and never faulted.
     pub fn clean_calls(&self) -> Result<u64> {
-        let sealed = self.events("start").iter().any(|start| start["level"] == "sealed");
-        ensure!(sealed, "the log shows no sealed library:\n{self}");
+        ensure!(self.shows_sealing(), "the log shows no sealed library:\n{self}");
         ensure!(self.events("fault").is_empty(), "the sealed library faulted:\n{self}");
         ensure!(self.calls() > 0, "the log shows no call into the sealed library:\n{self}");
         Ok(self.calls())
