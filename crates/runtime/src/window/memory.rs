@@ -12,9 +12,12 @@ pub const MAPPABLE: Range<u32> = 1 << 20..0xfff0_0000;
 
 pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 
+/// Below a stack, enough to catch a large frame.
+const SCRATCH_GAP: u32 = 16 * PAGE;
+
 pub struct Memory {
     pub(super) regions: Regions,
-    limit: u64,
+    pub(super) limit: u64,
     /// New mappings go below this.
     ceiling: u32,
     /// From the start of the heap to the program break.
@@ -105,12 +108,15 @@ impl Memory {
 
     /// Maps a stack or loan area, between two gaps that catch an overflow.
     pub fn map_scratch(&mut self, window: &Window, len: u32) -> sys::Result<Range<u32>> {
-        const GAP: u32 = 16 * PAGE;
-        let room = self.find_room((len + GAP + PAGE).into(), u32::MAX)?;
+        let room = self.find_room((len + SCRATCH_GAP + PAGE).into(), u32::MAX)?;
         self.map(window, room.clone(), libc::PROT_NONE, None)?;
-        let range = room.start + GAP..room.end - PAGE;
+        let range = room.start + SCRATCH_GAP..room.end - PAGE;
         self.map_as(window, range.clone(), READ_WRITE, Kind::Scratch, None)?;
         Ok(range)
+    }
+
+    pub fn unmap_scratch(&mut self, window: &Window, range: Range<u32>) -> sys::Result<()> {
+        self.unmap(window, range.start - SCRATCH_GAP..range.end + PAGE)
     }
 
     /// Makes part of a scratch area ordinary memory, which a snapshot holds.
@@ -136,13 +142,17 @@ impl Memory {
         }
         let protection = protection & READ_WRITE;
         // Pages that were once writable still hold memory, whatever their protection.
-        let holds_memory = protection & libc::PROT_WRITE != 0
-            || self.regions.bytes(range.clone(), |kind| kind != Kind::Free) > 0;
+        let were_written = self.regions.bytes(range.clone(), |kind| kind != Kind::Free) > 0;
+        let holds_memory = were_written || protection & libc::PROT_WRITE != 0;
         let kind = if holds_memory { Kind::Charged } else { Kind::Free };
         self.admit(&range, kind)?;
         let protected = window.set_protection(&range, protection);
         // A failure can leave part of the range changed, so it is charged either way.
-        self.regions.set(range, Some((protection, kind)));
+        if were_written {
+            self.regions.change(range, protection, kind);
+        } else {
+            self.regions.set(range, Some((protection, kind)));
+        }
         protected
     }
 
@@ -177,7 +187,9 @@ impl Window {
     }
 
     pub(super) fn discard(&self, range: &Range<u32>) -> sys::Result<()> {
+        // The first fails if the program has called `mlockall`, and the second on older kernels.
         self.on_pages(libc::SYS_madvise, range, libc::MADV_DONTNEED)
+            .or_else(|_| self.on_pages(libc::SYS_madvise, range, libc::MADV_DONTNEED_LOCKED))
     }
 
     fn on_pages(&self, number: i64, range: &Range<u32>, argument: i32) -> sys::Result<()> {

@@ -24,7 +24,8 @@ pub struct Region {
     pub kind: Kind,
 }
 
-/// Sorted and disjoint. Neighbours that are alike are merged.
+/// Sorted and disjoint. The kernel joins fresh pages to a neighbour, but need not join two mappings
+/// that have both been written. Regions do the same, so that their number bounds the kernel's.
 pub struct Regions(Vec<Region>);
 
 impl Regions {
@@ -66,27 +67,43 @@ impl Regions {
             .sum()
     }
 
-    /// Records `range` as mapped with the given protection and kind, or as unmapped.
+    /// Records `range` as fresh pages with the given protection and kind, or as unmapped.
     pub fn set(&mut self, range: Range<u32>, mapping: Option<(i32, Kind)>) {
-        let indexes = self.indexes(&range);
-        let overlapped = &self.0[indexes.clone()];
-        let before =
-            overlapped.first().map(|old| Region { range: old.range.start..range.start, ..*old });
-        let after = overlapped.last().map(|old| Region { range: range.end..old.range.end, ..*old });
-        let new = mapping.map(|(protection, kind)| Region { range, protection, kind });
-        self.0.drain(indexes.clone());
-        for part in [after, new, before].into_iter().flatten().filter(|part| !part.range.is_empty())
-        {
-            self.0.insert(indexes.start, part);
-        }
-        self.0.dedup_by(|next, region| {
-            let alike = region.range.end == next.range.start
-                && (region.protection, region.kind) == (next.protection, next.kind);
-            if alike {
-                region.range.end = next.range.end;
+        let indexes = self.split_out(&range);
+        let place = indexes.start;
+        self.0.drain(indexes);
+        let Some((protection, kind)) = mapping else { return };
+        let joins = |region: &&mut Region| {
+            (region.protection, region.kind) == (protection, kind)
+                && (region.range.end == range.start || region.range.start == range.end)
+        };
+        match self.0[place.saturating_sub(1)..].iter_mut().take(2).find(joins) {
+            Some(Region { range: old, .. }) => {
+                *old = old.start.min(range.start)..old.end.max(range.end)
             }
-            alike
-        });
+            None => self.0.insert(place, Region { range, protection, kind }),
+        }
+    }
+
+    /// Records a change to pages that keep their contents, and so their boundaries.
+    pub fn change(&mut self, range: Range<u32>, protection: i32, kind: Kind) {
+        let indexes = self.split_out(&range);
+        for region in &mut self.0[indexes] {
+            (region.protection, region.kind) = (protection, kind);
+        }
+    }
+
+    /// Cuts the regions that cross the ends of `range`, and returns those inside it.
+    fn split_out(&mut self, range: &Range<u32>) -> Range<usize> {
+        for at in [range.start, range.end] {
+            let index = self.0.partition_point(|region| region.range.end <= at);
+            if let Some(region) = self.0.get_mut(index).filter(|region| region.range.start < at) {
+                let rest = Region { range: at..region.range.end, ..*region };
+                region.range.end = at;
+                self.0.insert(index + 1, rest);
+            }
+        }
+        self.indexes(range)
     }
 
     /// The highest start for `len` unmapped bytes inside `bounds`.
@@ -120,7 +137,15 @@ mod tests {
             let range = start..(start + 1 + random(9)).min(64);
             let mapping =
                 [None, Some((1, Kind::Free)), Some((3, Kind::Charged))][random(3) as usize];
-            regions.set(range.clone(), mapping);
+            match mapping {
+                Some((protection, kind))
+                    if random(2) == 0
+                        && regions.bytes(range.clone(), |_| true) == range.len() as u64 =>
+                {
+                    regions.change(range.clone(), protection, kind)
+                }
+                _ => regions.set(range.clone(), mapping),
+            }
             model[range.start as usize..range.end as usize].fill(mapping);
 
             for at in 0..64 {
@@ -128,10 +153,21 @@ mod tests {
                     regions.within(at..at + 1).next().map(|part| (part.protection, part.kind));
                 assert_eq!(found, model[at as usize]);
             }
-            let runs = model.chunk_by(|a, b| a == b).filter(|run| run[0].is_some()).count();
-            assert_eq!(regions.all().len(), runs);
+
             let gap = (4..=57).rev().find(|at| model[*at..at + 3].iter().all(Option::is_none));
             assert_eq!(regions.highest_gap(4..60, 3), gap.map(|at| at as u32));
         }
+    }
+
+    #[test]
+    fn only_fresh_pages_join_and_only_on_one_side() {
+        let mut regions = Regions::new();
+        let mut count_after = |range| {
+            regions.set(range, Some((3, Kind::Charged)));
+            regions.all().len()
+        };
+        assert_eq!([0..1, 1..2, 4..5, 3..4, 2..3].map(&mut count_after), [1, 1, 2, 2, 2]);
+        regions.change(0..5, 1, Kind::Charged);
+        assert_eq!(regions.all().len(), 2);
     }
 }

@@ -40,12 +40,18 @@ impl Reservation {
             return Err(sys::Errno(libc::ENOMEM));
         }
         let flags = libc::MAP_FIXED | libc::MAP_NORESERVE;
+        // A library can make the kernel run out of writable memory. If `mmap` fails for that, it
+        // may leave a hole; `mprotect` does not.
+        let at_first =
+            if protection & libc::PROT_WRITE == 0 { protection } else { libc::PROT_NONE };
         // SAFETY: the range is inside the reservation, where Rust owns nothing.
-        let mapped = unsafe { sys::map(self.base + at, len, protection, flags, file) };
-        if mapped.is_err() {
-            self.mend(at, len);
+        let mapped = unsafe { sys::map(self.base + at, len, at_first, flags, file) };
+        mapped.inspect_err(|_| self.mend(at, len))?;
+        if at_first != protection {
+            // SAFETY: as above.
+            unsafe { sys::call(libc::SYS_mprotect, &[self.base + at, len, protection as u64]) }?;
         }
-        mapped.map(drop)
+        Ok(())
     }
 
     /// Kernels before 6.12 may drop the old pages before they find that they must fail.

@@ -24,7 +24,9 @@ impl Snapshot {
         let mut page = [0; PAGE as usize];
         for region in &mut regions {
             if region.protection == libc::PROT_READ {
-                region.kind = Kind::Frozen;
+                if std::mem::replace(&mut region.kind, Kind::Frozen) == Kind::Charged {
+                    memory.limit = memory.limit.saturating_sub(region.range.len() as u64);
+                }
             } else if region.kind == Kind::Charged && region.protection != libc::PROT_NONE {
                 for at in region.range.clone().step_by(PAGE as usize) {
                     // A page past the end of its file cannot be read, and comes back as zeros.
