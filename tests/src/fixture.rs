@@ -27,6 +27,17 @@ pub fn program(name: &str, flags: &[&str]) -> PathBuf {
     directory.join(file)
 }
 
+/// Compiles `fixtures/NAME` as a shared library.
+pub fn library(name: &str, soname: &str) -> PathBuf {
+    let directory = build((name, soname), |directory| {
+        let mut cc = Command::new("cc");
+        cc.args(FLAGS).arg(source(name)).arg("-o").arg(directory.join(soname));
+        cc.args(["-shared", "-fPIC"]).arg(format!("-Wl,-soname,{soname}"));
+        cc
+    });
+    directory.join(soname)
+}
+
 /// A `libz.so.1` that works until its input starts with `!bug NAME ARGUMENT` and a newline. The
 /// names are in `fixtures/faulty/bugs.c`.
 pub fn faulty_zlib() -> PathBuf {

@@ -171,6 +171,7 @@ cases! {
     direction_flag: absorbed("uncompress direction", Damage("direction flag"));
     sse_rounding: absorbed("uncompress sse_rounding", Damage("SSE rounding"));
     x87_rounding: absorbed("deflate x87_rounding", Damage("x87 rounding"));
+    x87_exception: absorbed("deflate x87_pending", Damage("x87 rounding"));
     x87_stack: absorbed("deflate x87_stack", Damage("x87 stack"));
 
     opening_a_file: denied("open secret", Output(SECRET));

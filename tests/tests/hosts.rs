@@ -1,8 +1,8 @@
 //! What programs do around their calls: threads, forks, signals, jumps and repeated faults. The
 //! programs in `fixtures/hosts` make their own checks.
 
-use bulkhead_tests::{Outcome, Run, fixture};
-use libc::SIGSEGV;
+use bulkhead_tests::{Outcome, Run, fixture, skip};
+use libc::{SIGABRT, SIGSEGV};
 
 const CRASH: &str = "!bug crash\n";
 const SPIN: &str = "!bug spin\n";
@@ -133,4 +133,71 @@ fn a_callback_may_call_the_library() {
 #[test]
 fn a_fault_inside_a_callback_fails_the_outer_call_too() {
     survives("callbacks", &["fault"], 1);
+}
+
+#[test]
+fn a_total_cannot_fall_in_the_middle_of_a_stream() {
+    survives("lies", &["total"], 1);
+}
+
+#[test]
+fn a_header_is_the_programs_again_after_any_reset() {
+    survives("lies", &["header"], 0);
+}
+
+#[test]
+fn a_bound_that_would_wrap_around_stops_the_program() {
+    assert_eq!(host(Run::native().faulty(), "lies", &["bound"]).code(), Some(1));
+    let sealed = host(Run::sealed().faulty(), "lies", &["bound"]);
+    assert_eq!(sealed.signal(), Some(SIGABRT), "{sealed}");
+    assert_eq!(sealed.only_fault()["reason"], "invalid_reply");
+}
+
+#[test]
+fn endless_messages_leave_room_for_constants() {
+    host(Run::sealed().faulty(), "lies", &["messages"]).sealed_success();
+}
+
+#[test]
+fn an_interrupted_sleep_writes_nothing_after_a_rewind() {
+    host(Run::sealed().faulty(), "interruptions", &["rewind"]).success();
+}
+
+#[test]
+fn a_handler_may_call_while_the_librarys_heap_is_locked() {
+    host(Run::sealed().faulty(), "interruptions", &["heap"]).sealed_success();
+}
+
+#[test]
+fn an_abandoned_call_leaves_no_thread_waiting() {
+    let sealed = host(Run::sealed().faulty(), "interruptions", &["abandon"]);
+    assert_eq!(sealed.success().only_fault()["reason"], "abandoned");
+}
+
+#[test]
+fn no_hung_call_escapes_its_deadline() {
+    for way in ["callbacks", "bare_fork", "sighold", "sigblock", "sigignore"] {
+        let sealed = host(Run::with_policy("deadline = \"20ms\"").faulty(), "deadlines", &[way]);
+        assert_eq!(sealed.success().only_fault()["reason"], "deadline", "{way}");
+    }
+}
+
+#[test]
+fn a_program_with_locked_memory_survives_a_fault() {
+    const NOT_PERMITTED: i32 = 77;
+    let sealed = host(Run::sealed().faulty(), "locked_memory", &[]);
+    if sealed.code() == Some(NOT_PERMITTED) {
+        return skip("this user may not lock a compartment's address space");
+    }
+    assert_eq!(sealed.success().only_fault()["reason"], "memory");
+}
+
+#[test]
+fn the_programs_handlers_for_fork_may_call_the_library() {
+    works("fork_handlers", &[]);
+}
+
+#[test]
+fn a_pending_x87_exception_is_the_librarys_fault() {
+    assert_eq!(survives("x87_exception", &[], 1).only_fault()["reason"], "arithmetic");
 }

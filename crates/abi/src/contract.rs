@@ -59,27 +59,57 @@ impl Scalar {
         matches!(self, Self::F32 | Self::F64)
     }
 
-    /// The low bytes of a register, extended to a whole one.
-    #[inline]
-    pub fn extend(self, bits: u64) -> u64 {
-        let unused = 64 - 8 * self.size();
-        if self.is_signed() {
-            ((bits << unused) as i64 >> unused) as u64
-        } else {
-            bits << unused >> unused
+    #[inline(always)]
+    pub fn width(self) -> Width {
+        const fn of(bits: u32, is_signed: bool) -> Width {
+            Width { mask: u64::MAX >> (64 - bits), sign: (is_signed as u64) << (bits - 1) }
         }
+        // In the order of the variants. A table costs a gate less than a branch does.
+        static WIDTHS: [Width; 10] = [
+            of(8, true),
+            of(8, false),
+            of(16, true),
+            of(16, false),
+            of(32, true),
+            of(32, false),
+            of(64, true),
+            of(64, false),
+            of(32, false),
+            of(64, false),
+        ];
+        WIDTHS[self as usize]
     }
 
-    #[inline]
-    fn is_signed(self) -> bool {
-        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+    /// The low bytes of a register, extended to a whole one.
+    #[inline(always)]
+    pub fn extend(self, bits: u64) -> u64 {
+        self.width().extend(bits)
     }
 
     /// The number in the low bytes of a register. The other bytes are ignored.
-    #[inline]
+    #[inline(always)]
     pub fn value(self, bits: u64) -> i128 {
-        let bits = self.extend(bits);
-        if self.is_signed() { (bits as i64).into() } else { bits.into() }
+        self.width().value(bits)
+    }
+}
+
+/// The bits of a register that a scalar uses. The default uses none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Width {
+    mask: u64,
+    /// The sign bit, if it has one.
+    sign: u64,
+}
+
+impl Width {
+    #[inline(always)]
+    pub fn extend(self, bits: u64) -> u64 {
+        (bits & self.mask ^ self.sign).wrapping_sub(self.sign)
+    }
+
+    #[inline(always)]
+    pub fn value(self, bits: u64) -> i128 {
+        i128::from(bits & self.mask ^ self.sign) - i128::from(self.sign)
     }
 }
 
@@ -413,4 +443,30 @@ pub enum Role {
     StringOut {
         size: Expr,
     },
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Scalar::*;
+
+    #[test]
+    fn scalars_extend_as_casts_do() {
+        for bits in [0, 1, u64::MAX, 0x8000_0000_8000_8080, 0x7fff_ffff_7fff_7f7f_u64] {
+            let cases: [(_, i128); 10] = [
+                (I8, (bits as i8).into()),
+                (U8, (bits as u8).into()),
+                (I16, (bits as i16).into()),
+                (U16, (bits as u16).into()),
+                (I32, (bits as i32).into()),
+                (U32, (bits as u32).into()),
+                (I64, (bits as i64).into()),
+                (U64, bits.into()),
+                (F32, (bits as u32).into()),
+                (F64, bits.into()),
+            ];
+            for (scalar, value) in cases {
+                assert_eq!((scalar.value(bits), scalar.extend(bits)), (value, value as u64));
+            }
+        }
+    }
 }

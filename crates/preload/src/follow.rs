@@ -11,7 +11,7 @@ mod program;
 mod scratch;
 mod shell;
 
-pub(crate) use original::find_originals;
+pub(crate) use original::{FORK, find_originals};
 #[cfg(test)]
 pub(crate) use shell::RESTORING_PREFIX;
 pub(crate) use shell::is_restoring_shell;

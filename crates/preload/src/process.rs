@@ -1,23 +1,15 @@
-//! Tells a process from its `vfork` children, which share its memory but not its descriptors.
+//! This process: whose memory it runs in, its `errno`, and its end.
 
+use crate::follow;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// The process that this memory belongs to.
-static OWNER: AtomicU32 = AtomicU32::new(0);
+pub(crate) use bulkhead_runtime::fork::{owns_memory, watch as start};
 
-pub(crate) fn start() {
-    extern "C" fn claim() {
-        OWNER.store(std::process::id(), Relaxed);
-    }
-    claim();
-    // SAFETY: the handler is async-signal-safe, and this library is never unloaded.
-    unsafe { libc::pthread_atfork(None, None, Some(claim)) };
-}
-
-/// False after `vfork`, and after a bare `clone`, which cannot be told from it.
-pub(crate) fn owns_memory() -> bool {
-    OWNER.load(Relaxed) == std::process::id()
+/// A `fork` that runs no handlers. Its child would have no deadlines without ours.
+#[unsafe(no_mangle)]
+extern "C" fn _Fork() -> libc::pid_t {
+    // SAFETY: it takes no arguments.
+    bulkhead_runtime::fork::without_handlers(|| unsafe { follow::FORK.get()() })
 }
 
 /// Ends the process with no `exit` event and no notice.

@@ -116,18 +116,35 @@ extern "C" fn sigset(signal: c_int, handler: sighandler_t) -> sighandler_t {
         }
         _ => (set_handler(signal, handler, 0), libc::SIG_UNBLOCK),
     };
-    let mut blocked = 0_u64;
-    // SAFETY: only the first word of each set is read or written.
-    let changed = old != SIG_ERR
-        && unsafe {
-            runtime::sigmask(
-                how,
-                std::ptr::from_ref(&bit(signal)).cast(),
-                (&raw mut blocked).cast(),
-            )
-        }
-        .is_ok();
-    if changed && blocked & bit(signal) != 0 { SIG_HOLD } else { old }
+    if old != SIG_ERR && change_mask(how, bit(signal)) & bit(signal) != 0 { SIG_HOLD } else { old }
+}
+
+/// Returns the old mask.
+fn change_mask(how: c_int, set: u64) -> u64 {
+    let mut old = 0_u64;
+    // SAFETY: only the first word of each set is read or written. It fails only for a wrong `how`.
+    let _ = unsafe { runtime::sigmask(how, (&raw const set).cast(), (&raw mut old).cast()) };
+    old
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sigignore(signal: c_int) -> c_int {
+    if set_handler(signal, libc::SIG_IGN, 0) == SIG_ERR { -1 } else { 0 }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sighold(signal: c_int) -> c_int {
+    if sigset(signal, SIG_HOLD) == SIG_ERR { -1 } else { 0 }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sigblock(set: c_int) -> c_int {
+    change_mask(libc::SIG_BLOCK, (set as u32).into()) as c_int
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sigsetmask(set: c_int) -> c_int {
+    change_mask(libc::SIG_SETMASK, (set as u32).into()) as c_int
 }
 
 /// glibc installs its handler for cancellation at the first call, and not on an alternate stack.

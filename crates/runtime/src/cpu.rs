@@ -2,7 +2,7 @@
 
 use crate::backtrace::Frame;
 use crate::switch::SavedState;
-use bulkhead_abi::contract::Scalar;
+
 use std::mem::MaybeUninit;
 
 /// General registers, in the order of their encoding.
@@ -83,6 +83,10 @@ impl Positions {
         Position(first + *used - 1)
     }
 
+    pub fn are_all_general_registers(&self) -> bool {
+        self.floats == 0 && self.stack_words == 0
+    }
+
     pub fn stack_words(&self) -> u8 {
         self.stack_words
     }
@@ -116,21 +120,12 @@ impl Cpu {
     }
 
     /// `position` must be a register's.
-    #[inline(always)]
     pub fn set_argument(&mut self, position: Position, bits: u64) {
         let Registers { rdi, rsi, rdx, rcx, r8, r9, .. } = &mut self.registers;
         match position.index().checked_sub(INTEGER_REGISTERS.into()) {
             None => *[rdi, rsi, rdx, rcx, r8, r9][position.index()] = bits,
             Some(index) => self.floats[index] = bits,
         }
-    }
-
-    /// The result of the function that just returned.
-    #[inline(always)]
-    pub fn result(&self, scalar: Option<Scalar>) -> u64 {
-        scalar.map_or(0, |scalar| {
-            scalar.extend(if scalar.is_float() { self.floats[0] } else { self.registers.rax })
-        })
     }
 
     pub fn frame(&self, pc: u32) -> Frame {

@@ -6,43 +6,98 @@
 use crate::signal::notice;
 use crate::sys::{self, address};
 use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_millis(4);
 
 /// The time that one call has left.
 pub struct Budget {
-    left: Cell<Option<Duration>>,
+    /// In nanoseconds.
+    left: Cell<u64>,
     /// The first tick may come just after the call began, so it is free.
     ticked: Cell<bool>,
 }
 
+const UNLIMITED: u64 = u64::MAX;
+
 impl Budget {
+    #[inline(always)]
     pub fn new(deadline: Option<Duration>) -> Self {
-        Self { left: Cell::new(deadline), ticked: Cell::new(false) }
+        Self { left: Cell::new(deadline.map_or(UNLIMITED, nanoseconds)), ticked: Cell::new(false) }
     }
 
+    #[inline(always)]
     pub fn left(&self) -> Option<Duration> {
-        self.left.get()
+        Some(self.left.get()).filter(|left| *left != UNLIMITED).map(Duration::from_nanos)
     }
 
     /// Returns what was left.
     pub fn replace(&self, left: Option<Duration>) -> Option<Duration> {
-        self.left.replace(left)
+        let old = self.left();
+        self.left.set(left.map_or(UNLIMITED, nanoseconds));
+        old
     }
 
+    #[inline(always)]
     pub fn is_spent(&self) -> bool {
-        self.left() == Some(Duration::ZERO)
+        self.left.get() == 0
     }
 
     pub fn charge(&self, time: Duration) {
-        self.left.set(self.left().map(|left| left.saturating_sub(time)));
+        self.replace(self.left().map(|left| left.saturating_sub(time)));
     }
 
     pub fn tick(&self, missed: u32) {
         if self.ticked.replace(true) {
             self.charge(TICK * missed.saturating_add(1));
         }
+    }
+}
+
+/// A policy allows no deadline of centuries.
+#[inline(always)]
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos() as u64
+}
+
+/// Charges for the time between callbacks. A tick that falls in a callback is not the library's, so
+/// one that calls back often might never be charged otherwise.
+pub struct Meter<'a> {
+    budget: &'a Budget,
+    started: Option<Instant>,
+    /// The time that it has run since the budget was `last_seen`.
+    unseen: Duration,
+    last_seen: Option<Duration>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(budget: &'a Budget) -> Self {
+        Self { budget, started: None, unseen: Duration::ZERO, last_seen: None }
+    }
+
+    #[inline(always)]
+    pub fn start(&mut self) {
+        if self.budget.left().is_some() {
+            self.started = Some(Instant::now());
+        }
+    }
+
+    #[inline(always)]
+    pub fn stop(&mut self) {
+        if let Some(started) = self.started {
+            self.add(started.elapsed());
+        }
+    }
+
+    #[cold]
+    fn add(&mut self, time: Duration) {
+        let was_charged = self.budget.left() != self.last_seen;
+        // This is the wall's clock, and the thread may have been kept waiting for a processor.
+        self.unseen = if was_charged { Duration::ZERO } else { self.unseen + time.min(TICK) };
+        if self.unseen >= 3 * TICK {
+            self.budget.charge(std::mem::take(&mut self.unseen));
+        }
+        self.last_seen = self.budget.left();
     }
 }
 

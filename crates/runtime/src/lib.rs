@@ -11,7 +11,7 @@ mod deadline;
 mod error;
 pub mod exec;
 mod fault;
-mod fork;
+pub mod fork;
 pub mod gate;
 mod loader;
 mod machine;

@@ -8,8 +8,13 @@ use crate::window::code::CodeSpace;
 use crate::window::memory::Memory;
 use std::ops::Range;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+static LAST_SERIAL: AtomicU64 = AtomicU64::new(0);
 
 pub struct Sandbox {
+    /// Not zero, and never used again, whereas a window's address may be.
+    pub serial: u64,
     pub window: Window,
     pub code: CodeSpace,
     pub memory: Mutex<Memory>,
@@ -24,6 +29,7 @@ impl Sandbox {
         let [low, high, secrets @ ..] =
             sys::random::<18>().map_err(|_| Error::Machine("getrandom"))?;
         Ok(Self {
+            serial: LAST_SERIAL.fetch_add(1, Relaxed) + 1,
             code: CodeSpace::new()?,
             window: Window::reserve().map_err(|cause| Error::AddressSpace(cause.into()))?,
             memory: Mutex::new(Memory::new(memory_limit, u16::from_le_bytes([low, high]))),

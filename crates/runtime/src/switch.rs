@@ -6,14 +6,17 @@ use crate::sandbox::Sandbox;
 use crate::window::code::Target;
 use bulkhead_abi::slot;
 use std::arch::{asm, global_asm};
-use std::mem::offset_of;
+use std::mem::{MaybeUninit, offset_of};
 
 /// The host's stack pointer while this thread is in the switch or in translated code; else zero.
 pub const HOST_STACK: u32 = slot::PRIVATE;
 /// Not zero when a signal handler wants this thread out of the window.
 pub const INTERRUPT: u32 = slot::PRIVATE + 8;
+/// The serial number of the sandbox that the slots describe.
+const SANDBOX: u32 = slot::PRIVATE + 16;
+const VECTORS: u32 = slot::PRIVATE + 24;
 /// The end of the slots in use.
-pub const SLOTS_END: u32 = slot::PRIVATE + 16;
+pub const SLOTS_END: u32 = slot::PRIVATE + 32;
 
 /// x87, SSE, AVX and AVX-512: all the state that verified code can reach.
 pub const SAVED_COMPONENTS: u32 = 0b1110_0111;
@@ -49,6 +52,9 @@ global_asm!(
     SAVED = const offset_of!(Cpu, saved),
     WINDOW = const slot::WINDOW,
     TARGET = const slot::TARGET,
+    HAS_SAVED_MXCSR = const slot::HAS_SAVED_MXCSR,
+    SAVED_MXCSR = const slot::SAVED_MXCSR,
+    VECTORS = const VECTORS,
     HOST_STACK = const HOST_STACK,
     INTERRUPT = const INTERRUPT,
     SAVED_COMPONENTS = const SAVED_COMPONENTS,
@@ -64,11 +70,13 @@ global_asm!(
 const _: () = assert!(offset_of!(Cpu, registers) == 0 && offset_of!(Registers, r15) == 15 * 8);
 
 unsafe extern "C" {
-    fn bulkhead_enter(cpu: &mut Cpu, target: u64, vectors: Vectors) -> Exit;
+    fn bulkhead_call_in();
+    fn bulkhead_enter();
     fn bulkhead_leave_syscall();
     fn bulkhead_leave_callback();
     fn bulkhead_leave_return();
     fn bulkhead_leave_interrupted();
+    fn bulkhead_x87_check();
     fn bulkhead_switch_end();
 }
 
@@ -84,6 +92,17 @@ pub fn prepare_slots() {
     write_slot(slot::CALLBACK, address(bulkhead_leave_callback));
 }
 
+/// Calls one of the two ways in, and returns the `Exit`.
+macro_rules! switch {
+    ($way_in:ident, $cpu:expr, $target:expr, $($operands:tt)*) => {{
+        let exit: u32;
+        asm!("call {}", sym $way_in, in("r10") $target.address(), in("r11") $cpu, $($operands)*,
+            lateout("ecx") exit, out("r12") _, out("r13") _, out("r14") _, out("r15") _,
+            clobber_abi("C"));
+        std::mem::transmute::<u32, Exit>(exit)
+    }};
+}
+
 /// Runs translated code from `target` until it leaves.
 ///
 /// # Safety
@@ -91,37 +110,118 @@ pub fn prepare_slots() {
 /// this sandbox's code space.
 #[inline(always)]
 pub unsafe fn enter(sandbox: &Sandbox, cpu: &mut Cpu, target: Target) -> Exit {
-    let base = sandbox.window.base();
-    let last_window = read_slot(slot::WINDOW);
-    write_slot(slot::WINDOW, base);
-    write_slot(slot::POINTER, base);
-    write_slot(slot::TABLE, sandbox.code.table_base() / 4);
-    write_slot(slot::CODE, sandbox.code.code_base());
-    write_slot(slot::THREAD, cpu.thread.into());
-    write_slot(slot::CANARY, sandbox.canary());
-
-    // Writing GS is slow, so it stays set between calls unless the program has a use for it.
-    let old_base = gs_base();
-    if old_base != base {
-        set_gs_base(base);
-    }
+    let programs_base = describe(sandbox, cpu.thread);
+    let (integer, float): (u64, u64);
     // SAFETY: the slots and GS are set as the verifier assumes, and `target` is a verified entry.
-    let exit = unsafe { bulkhead_enter(cpu, target.address(), sandbox.vectors) };
-    if old_base != base && old_base != last_window && old_base != 0 {
-        set_gs_base(old_base);
+    let exit = unsafe {
+        switch!(bulkhead_enter, &raw mut *cpu, target, lateout("rax") integer, lateout("xmm0") float)
+    };
+    restore_gs_base(programs_base);
+    if exit == Exit::Return {
+        (cpu.registers.rax, cpu.floats[0]) = (integer, float);
     }
     exit
 }
 
+/// A function call whose arguments and result are all in general registers.
+pub struct Call {
+    pub arguments: [u64; 6],
+    pub stack_pointer: u32,
+    pub thread: u32,
+}
+
+/// A shorter `enter`, which fills in `cpu` only if the function does not return at once.
+///
+/// # Safety
+/// As for `enter`.
+#[inline(always)]
+pub unsafe fn call<'a>(
+    sandbox: &Sandbox,
+    call: Call,
+    target: Target,
+    cpu: &'a mut MaybeUninit<Cpu>,
+) -> Result<u64, (Exit, &'a mut Cpu)> {
+    let programs_base = describe(sandbox, call.thread);
+    let [a, b, c, d, e, f] = call.arguments;
+    let result: u64;
+    // SAFETY: as in `enter`.
+    let exit = unsafe {
+        switch!(bulkhead_call_in, cpu.as_mut_ptr(), target,
+            in("rdi") a, in("rsi") b, in("rdx") c, in("rcx") d, in("r8") e, in("r9") f,
+            inlateout("rax") u64::from(call.stack_pointer) => result)
+    };
+    restore_gs_base(programs_base);
+    // SAFETY: the switch has just left in this way.
+    if exit == Exit::Return { Ok(result) } else { Err((exit, unsafe { complete(cpu, exit) })) }
+}
+
+/// Sets the parts of `cpu` that `exit` has not.
+#[cold]
+unsafe fn complete(cpu: &mut MaybeUninit<Cpu>, exit: Exit) -> &mut Cpu {
+    let thread = read_slot(slot::THREAD) as u32;
+    if exit == Exit::Interrupted {
+        return cpu.write(Cpu::new(0, thread));
+    }
+    let fields = cpu.as_mut_ptr();
+    // SAFETY: the other two ways out store every general register but r11, and a system call also
+    // stores the flags and the saved state. That leaves these.
+    unsafe {
+        ((*fields).registers.r11, (*fields).floats, (*fields).thread) = (0, [0; 8], thread);
+        if exit == Exit::Callback {
+            ((*fields).has_saved_state, (*fields).flags) = (false, 0);
+        }
+        cpu.assume_init_mut()
+    }
+}
+
+/// Makes the slots and GS describe `sandbox`. Writing GS is slow, so it stays set between calls
+/// unless the program has a use for it. Then this returns the program's value, and otherwise zero.
+#[inline(always)]
+fn describe(sandbox: &Sandbox, thread: u32) -> u64 {
+    write_slot(slot::THREAD, thread.into());
+    if read_slot(SANDBOX) == sandbox.serial && gs_base() == sandbox.window.base() {
+        return 0;
+    }
+    describe_anew(sandbox)
+}
+
+#[cold]
+fn describe_anew(sandbox: &Sandbox) -> u64 {
+    let (base, last_window, old_base) = (sandbox.window.base(), read_slot(slot::WINDOW), gs_base());
+    // A signal handler must not take a mixture for the last sandbox.
+    write_slot(SANDBOX, 0);
+    write_slot(slot::WINDOW, base);
+    write_slot(slot::POINTER, base);
+    write_slot(slot::TABLE, sandbox.code.table_base() / 4);
+    write_slot(slot::CODE, sandbox.code.code_base());
+    write_slot(slot::CANARY, sandbox.canary());
+    write_slot(VECTORS, sandbox.vectors as u64);
+    write_slot(SANDBOX, sandbox.serial);
+    set_gs_base(base);
+    if old_base == base || old_base == last_window { 0 } else { old_base }
+}
+
+#[inline(always)]
+fn restore_gs_base(programs_base: u64) {
+    if programs_base != 0 {
+        std::hint::cold_path();
+        set_gs_base(programs_base);
+    }
+}
+
 /// Whether a thread whose `HOST_STACK` is set can be sent from `pc` to [`interrupt_exit`].
 pub fn can_interrupt(pc: u64) -> bool {
-    is_translated(pc)
-        || (bulkhead_enter as *const () as u64..address(bulkhead_switch_end)).contains(&pc)
+    is_translated(pc) || (address(bulkhead_call_in)..address(bulkhead_switch_end)).contains(&pc)
 }
 
 /// Whether `pc` is in the code region that this thread last entered.
 pub fn is_translated(pc: u64) -> bool {
     pc >> 32 == read_slot(slot::CODE) >> 32
+}
+
+/// Whether `pc` is where an x87 exception that the library left pending is raised.
+pub fn is_x87_check(pc: u64) -> bool {
+    pc == address(bulkhead_x87_check)
 }
 
 pub fn interrupt_exit() -> u64 {

@@ -1,10 +1,7 @@
 // The host's frame, at fs:[HOST_STACK], while translated code runs.
-.set FRAME_CPU, 0
-.set FRAME_VECTORS, 8
-.set FRAME_MXCSR, 12
-.set FRAME_X87_CONTROL, 16
-.set FRAME_SCRATCH, 20
-.set FRAME_SIZE, 24
+.set FRAME_X87_CONTROL, 0
+.set FRAME_SCRATCH, 4
+.set FRAME_CPU, 8
 
 // Applies `operation` to each general register but rax, rsp and r11, with its place in `Registers`.
 .macro each_register operation
@@ -25,6 +22,44 @@
     mov [r11 + 8 * \index], \name
 .endm
 
+// r10: a verified entry. r11: the `Cpu`. The caller has given up every register but rbx and rbp.
+.macro build_frame
+    push rbx
+    push rbp
+    push r11
+    sub rsp, FRAME_CPU
+    fnstcw [rsp + FRAME_X87_CONTROL]
+    mov fs:[{TARGET}], r10
+    // From here on, a signal handler can send this thread to `bulkhead_leave_interrupted`.
+    // One that came earlier has left word instead.
+    mov fs:[{HOST_STACK}], rsp
+    cmp qword ptr fs:[{INTERRUPT}], 0
+    jne bulkhead_leave_interrupted
+.endm
+
+// Nothing of the host's may stay in a register. This leaves only the low 128 bits of xmm0 to xmm7.
+.macro clear_vectors
+    // The MMX registers are the x87's.
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    pxor mm\n, mm\n
+    .endr
+    emms
+    cmp dword ptr fs:[{VECTORS}], {AVX}
+    jb 3f
+    je 2f
+    .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
+    vpxord xmm\n, xmm\n, xmm\n
+    .endr
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    kxorw k\n, k\n, k\n
+    .endr
+2:  vzeroupper
+3:
+    .irp n, 8, 9, 10, 11, 12, 13, 14, 15
+    xorps xmm\n, xmm\n
+    .endr
+.endm
+
 // Moves to the host's stack and stores the library's registers, leaving the flags alone.
 // The library's r11 is dead. Afterwards r11 is the `Cpu`.
 .macro store_registers
@@ -37,58 +72,40 @@
     each_register store_register
 .endm
 
-.irp name, enter, leave_syscall, leave_callback, leave_return, leave_interrupted, switch_end
+.irp name, call_in, enter, leave_syscall, leave_callback, leave_return, leave_interrupted, x87_check, switch_end
 .globl bulkhead_\name
 .hidden bulkhead_\name
 .endr
 
-// From: `switch::enter`. rdi: the `Cpu`. rsi: a verified entry. edx: `Vectors`.
-// Checked: GS and the slots describe the window.
-.type bulkhead_enter, @function
+// From: `switch::call`. As for `build_frame`, with six arguments in their registers and the
+// library's stack pointer in eax. Checked: GS and the slots describe the window.
+.type bulkhead_call_in, @function
+.p2align 5
+bulkhead_call_in:
+    build_frame
+    clear_vectors
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    xorps xmm\n, xmm\n
+    .endr
+    mov eax, eax
+    add rax, fs:[{WINDOW}]
+    mov rsp, rax
+    .irp name, eax, ebx, ebp, r10d, r11d, r12d, r13d, r14d, r15d
+    xor \name, \name
+    .endr
+    jmp qword ptr fs:[{TARGET}]
+
+// From: `switch::enter`. As for `build_frame`. Checked: GS and the slots describe the window.
 .p2align 5
 bulkhead_enter:
-    .irp name, rbx, rbp, r12, r13, r14, r15
-    push \name
-    .endr
-    sub rsp, FRAME_SIZE
-    mov [rsp + FRAME_CPU], rdi
-    mov [rsp + FRAME_VECTORS], edx
-    stmxcsr [rsp + FRAME_MXCSR]
-    fnstcw [rsp + FRAME_X87_CONTROL]
-    mov r11, rdi
-    mov fs:[{TARGET}], rsi
-    // From here on, a signal handler can send this thread to `bulkhead_leave_interrupted`.
-    // One that came earlier has left word instead.
-    mov fs:[{HOST_STACK}], rsp
-    cmp qword ptr fs:[{INTERRUPT}], 0
-    jne bulkhead_leave_interrupted
+    build_frame
     mov r8d, [r11 + {RSP}]
     add r8, fs:[{WINDOW}]
     cmp byte ptr [r11 + {HAS_SAVED_STATE}], 0
     jne .Lrestore_state
-
-    // Nothing of the host's may stay in a register. The MMX registers are the x87's.
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
-    pxor mm\n, mm\n
-    .endr
-    emms
-    cmp edx, {AVX}
-    jb .Lclear_sse
-    je .Lclear_avx
-    .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
-    vpxord xmm\n, xmm\n, xmm\n
-    .endr
-    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
-    kxorw k\n, k\n, k\n
-    .endr
-.Lclear_avx:
-    vzeroupper
-.Lclear_sse:
+    clear_vectors
     .irp n, 0, 1, 2, 3, 4, 5, 6, 7
     movq xmm\n, qword ptr [r11 + {FLOATS} + 8 * \n]
-    .endr
-    .irp n, 8, 9, 10, 11, 12, 13, 14, 15
-    pxor xmm\n, xmm\n
     .endr
     xor eax, eax
 
@@ -103,6 +120,8 @@ bulkhead_enter:
 // Going on after a system call, with the state that `bulkhead_leave_syscall` saved.
 .Lrestore_state:
     mov byte ptr [r11 + {HAS_SAVED_STATE}], 0
+    stmxcsr fs:[{SAVED_MXCSR}]
+    mov byte ptr fs:[{HAS_SAVED_MXCSR}], 1
     mov eax, {SAVED_COMPONENTS}
     xor edx, edx
     xrstor64 [r11 + {SAVED}]
@@ -139,52 +158,49 @@ bulkhead_leave_callback:
 bulkhead_leave_interrupted:
     mov rsp, fs:[{HOST_STACK}]
     mov ecx, {INTERRUPTED}
+    fninit
+    fldcw [rsp + FRAME_X87_CONTROL]
     jmp .Lleave
 
-// From: translated code. rax, xmm0: the result, unchecked.
+// From: translated code. rax, xmm0: the result, unchecked. They stay as they are.
+.p2align 5
 bulkhead_leave_return:
     mov rsp, fs:[{HOST_STACK}]
-    mov r11, [rsp + FRAME_CPU]
-    mov [r11 + {RAX}], rax
-    movq qword ptr [r11 + {FLOATS}], xmm0
     mov ecx, {RETURN}
 
 // rsp: the host's frame. ecx: the `Exit`. The direction flag and the floating-point state are
 // still the library's. It has no way to set the alignment or trap flag.
 .Lleave:
     cld
-    stmxcsr [rsp + FRAME_SCRATCH]
-    mov eax, [rsp + FRAME_SCRATCH]
-    cmp eax, [rsp + FRAME_MXCSR]
+    // Reading MXCSR is slow, so verified code saves it before it changes it.
+    cmp byte ptr fs:[{HAS_SAVED_MXCSR}], 0
     jne .Lrestore_mxcsr
 .Lcheck_x87:
-    // A pending exception (bit 7) would be raised in the host, by `emms` first of all.
-    fnstsw ax
-    test al, al
-    js .Lrestore_x87
     fnstcw [rsp + FRAME_SCRATCH]
-    movzx eax, word ptr [rsp + FRAME_SCRATCH]
-    cmp ax, [rsp + FRAME_X87_CONTROL]
+    movzx edx, word ptr [rsp + FRAME_SCRATCH]
+    cmp dx, [rsp + FRAME_X87_CONTROL]
     jne .Lrestore_x87
+// Reading the x87 status is slow too. If the library left an exception pending, this raises it,
+// and the signal handler takes that for the library's fault.
+bulkhead_x87_check:
     emms
 .Lreturn:
-    cmp dword ptr [rsp + FRAME_VECTORS], {AVX}
+    cmp dword ptr fs:[{VECTORS}], {AVX}
     jb .Lupper_halves_clean
     vzeroupper
 .Lupper_halves_clean:
     mov qword ptr fs:[{HOST_STACK}], 0
-    mov eax, ecx
-    add rsp, FRAME_SIZE
-    .irp name, r15, r14, r13, r12, rbp, rbx
-    pop \name
-    .endr
+    add rsp, FRAME_CPU + 8
+    pop rbp
+    pop rbx
     ret
 .Lrestore_mxcsr:
-    ldmxcsr [rsp + FRAME_MXCSR]
+    ldmxcsr fs:[{SAVED_MXCSR}]
+    mov byte ptr fs:[{HAS_SAVED_MXCSR}], 0
     jmp .Lcheck_x87
 .Lrestore_x87:
     fninit
     fldcw [rsp + FRAME_X87_CONTROL]
     jmp .Lreturn
 bulkhead_switch_end:
-.size bulkhead_enter, . - bulkhead_enter
+.size bulkhead_call_in, . - bulkhead_call_in

@@ -78,6 +78,11 @@ pub fn random<const N: usize>() -> Result<[u8; N]> {
     Ok(bytes)
 }
 
+pub fn sleep(time: Duration) {
+    // SAFETY: the kernel only reads the time. A signal may cut it short.
+    let _ = unsafe { call(libc::SYS_nanosleep, &[address(&timespec(time))]) };
+}
+
 pub fn timespec(time: Duration) -> libc::timespec {
     let seconds = time.as_secs().try_into().unwrap_or(i64::MAX);
     libc::timespec { tv_sec: seconds, tv_nsec: time.subsec_nanos().into() }

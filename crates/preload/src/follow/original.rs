@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 /// Begins with the address, for the trampoline that reads it.
 #[repr(C)]
-pub(super) struct Original<F> {
+pub(crate) struct Original<F> {
     address: AtomicPtr<c_void>,
     name: &'static CStr,
     signature: PhantomData<F>,
@@ -18,7 +18,7 @@ impl<F: Copy> Original<F> {
         Self { address: AtomicPtr::new(std::ptr::null_mut()), name, signature: PhantomData }
     }
 
-    pub(super) fn get(&self) -> F {
+    pub(crate) fn get(&self) -> F {
         let mut address = self.address.load(Relaxed);
         if address.is_null() {
             // SAFETY: the name is a C string.
@@ -58,10 +58,11 @@ pub(super) static SPAWN: Original<Spawn> = Original::new(c"posix_spawn");
 pub(super) static SPAWNP: Original<Spawn> = Original::new(c"posix_spawnp");
 pub(super) static SYSTEM: Original<System> = Original::new(c"system");
 pub(super) static POPEN: Original<Popen> = Original::new(c"popen");
+pub(crate) static FORK: Original<unsafe extern "C" fn() -> libc::pid_t> = Original::new(c"_Fork");
 pub(super) static SYSCALL: Original<Syscall> = Original::new(c"syscall");
 
 /// `dlsym` takes a lock, so it must be done with before a handler or a `vfork` child needs one.
 pub(crate) fn find_originals() {
     let _ = (EXECVE.get(), EXECVPE.get(), EXECVEAT.get(), FEXECVE.get(), SYSCALL.get());
-    let _ = (SPAWN.get(), SPAWNP.get(), SYSTEM.get(), POPEN.get());
+    let _ = (SPAWN.get(), SPAWNP.get(), SYSTEM.get(), POPEN.get(), FORK.get());
 }

@@ -33,7 +33,8 @@ impl Request<'_> {
         match self.wait(address(&0_u32), 0, length) {
             Err(TIMED_OUT) => Ok(0),
             _ => {
-                if clock.is_none() && remainder != 0 {
+                // The window may have been rewound while a signal handler ran.
+                if clock.is_none() && remainder != 0 && self.presence.is_current() {
                     let left = sys::timespec(length.saturating_sub(start.elapsed()));
                     self.sandbox.window.write(remainder, [left.tv_sec, left.tv_nsec])?;
                 }

@@ -11,6 +11,7 @@ use crate::fault::{Cause, Failure, Site};
 use crate::loader::{self, Binary, Invocation, Start};
 use crate::switch::Exit;
 use crate::sys::{self, lock};
+use crate::thread::{self, lane::Lane};
 use crate::window::snapshot::Snapshot;
 use crate::window::translation::Translation;
 use bulkhead_abi::event::{Action, Event};
@@ -26,9 +27,6 @@ use std::time::Duration;
 
 const STACK_SIZE: u32 = 1 << 20;
 const LOAN_AREA_SIZE: u32 = 512 << 10;
-/// Contexts in the snapshot: one for the first caller, and one for a signal handler, which could
-/// not build its own while the call that it interrupted held the window's heap.
-const SPARE_CONTEXTS: usize = 2;
 /// How long constructors may take where the policy sets no deadline, and the least where it does.
 const SETUP_TIME: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(10);
 
@@ -149,7 +147,7 @@ impl Visit<'_> {
     /// Runs library code for the runtime's own ends, under a lock and so under a deadline.
     fn setting_up<T>(&self, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
         let _building = lock(&self.compartment.building);
-        self.thread.timer.start().map_err(|_| &Cause::NoRoom("a timer for its deadline"))?;
+        thread::current().timer.start().map_err(|_| &Cause::NoRoom("a timer for its deadline"))?;
         let time = self
             .compartment
             .limits
@@ -190,21 +188,23 @@ impl Visit<'_> {
                 handle => handles.push(handle),
             }
         }
-        let spares = (0..SPARE_CONTEXTS)
-            .map(|_| self.spawn(first_thread, &services))
-            .collect::<Result<_, _>>()?;
+        let spare = self.spawn(first_thread, &services)?;
+        let handlers_spare = self.spawn(first_thread, &services)?;
         let snapshot = Snapshot::take(self.window(), &mut self.compartment.sandbox.memory());
         let snapshot = snapshot.map_err(|_| &Cause::NoRoom("its snapshot"))?;
-        Ok(Ok(Loaded { services, handles, first_thread, spares, snapshot }))
+        Ok(Ok(Loaded { services, handles, first_thread, spare, handlers_spare, snapshot }))
     }
 
     /// Gives this visit's seat a context. During loading there is none to give.
     #[cold]
     pub(super) fn find_context(&self) -> Result<(), Failure> {
         let Some(loaded) = self.compartment.loaded.get() else { return Ok(()) };
-        let context = match loaded.spares.get(self.compartment.spares_taken.fetch_add(1, Relaxed)) {
-            Some(spare) => *spare,
-            None => self.setting_up(|| self.spawn(loaded.first_thread, &loaded.services))?,
+        let context = if thread::current().lane.get() == Some(Lane::FOR_HANDLERS) {
+            loaded.handlers_spare
+        } else if !self.compartment.spare_is_taken.swap(true, Relaxed) {
+            loaded.spare
+        } else {
+            self.setting_up(|| self.spawn(loaded.first_thread, &loaded.services))?
         };
         self.seat.set_context(self.epoch(), context);
         self.context.set(context);
@@ -219,7 +219,11 @@ impl Visit<'_> {
         let arguments = [stack.start.into(), STACK_SIZE.into()];
         self.context.set(first_thread);
         self.call_with(services.spawn, &arguments, Some(&mut Setup::Spawning(&mut child)))?;
-        let (mut cpu, start) = child.ok_or(NO_CONTEXT)?;
+        let Some((mut cpu, start)) = child else {
+            // If even this fails, the stack stays until the next rewind.
+            let _ = self.compartment.sandbox.memory().unmap_scratch(self.window(), stack);
+            return Err(NO_CONTEXT);
+        };
         self.park(&mut cpu, start, stack, &mut Setup::Spawning(&mut None))
     }
 

@@ -26,7 +26,7 @@ pub struct Mark(u32, usize);
 
 impl Visit<'_> {
     /// Finds room that lasts until the loans end.
-    #[inline]
+    #[inline(always)]
     pub fn lend(&self, len: u64) -> Result<Room, Failure> {
         let context = self.context.get();
         let needed = len.min(WINDOW_SIZE).next_multiple_of(16) + 16;
@@ -78,7 +78,7 @@ impl Visit<'_> {
     }
 
     /// Frees the loans that came from the heap. The others end with the visit.
-    #[inline]
+    #[inline(always)]
     pub fn end_loans(&self) -> Result<(), Failure> {
         if self.large_loans.borrow().is_empty() {
             return Ok(());

@@ -1,6 +1,7 @@
 //! A window that holds libraries, with the seats from which host threads call into it.
 
 mod boot;
+mod callback;
 mod loan;
 mod rewind;
 mod run;
@@ -8,12 +9,14 @@ mod seat;
 mod visit;
 
 pub use loan::Room;
-pub use run::NO_CALLBACKS;
+pub use rewind::Caller;
+pub use run::{Arguments, NO_CALLBACKS};
 pub use visit::Visit;
 
 use crate::Reporter;
 use crate::error::Error;
-use crate::gate::Objects;
+use crate::fork::HeldLocks;
+use crate::gate::{Lasting, Objects};
 use crate::sandbox::Sandbox;
 use crate::sys::lock;
 use crate::thread::lane::Lane;
@@ -22,7 +25,7 @@ use bulkhead_abi::plan::{File, Limits, Plan};
 use bulkhead_abi::resident::Services;
 use seat::{Context, Seats};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 
 pub struct Compartment {
@@ -30,6 +33,8 @@ pub struct Compartment {
     pub limits: Limits,
     pub sandbox: Sandbox,
     pub objects: Mutex<Objects>,
+    pub lasting: Mutex<Lasting>,
+    pub(crate) held_for_fork: HeldLocks,
     pub report: Reporter,
     libraries: &'static [File],
     /// Even while the window is sound; odd from a fault to the end of the rewind.
@@ -38,7 +43,7 @@ pub struct Compartment {
     /// Held while the first thread's context builds another.
     pub(crate) building: Mutex<()>,
     seats: Seats,
-    spares_taken: AtomicUsize,
+    spare_is_taken: AtomicBool,
     /// The process id that the window sees. Generators of random numbers reseed when it changes.
     pid: AtomicU32,
     faults: AtomicU64,
@@ -53,7 +58,11 @@ struct Loaded {
     /// The loader's handle for each of the compartment's libraries.
     handles: Vec<u32>,
     first_thread: Context,
-    spares: Vec<Context>,
+    /// For the first caller.
+    spare: Context,
+    /// For a signal handler, which could not build a context while the call that it interrupted
+    /// held the window's heap.
+    handlers_spare: Context,
     snapshot: Snapshot,
 }
 
@@ -86,13 +95,15 @@ impl Compartment {
             limits: plan.limits,
             sandbox: Sandbox::new(plan.limits.memory)?,
             objects: Mutex::default(),
+            lasting: Mutex::default(),
+            held_for_fork: HeldLocks::default(),
             report,
             libraries: &plan.libraries,
             epoch: AtomicU64::new(0),
             rewinding: Mutex::default(),
             building: Mutex::default(),
             seats: Seats::new().map_err(|cause| Error::AddressSpace(cause.into()))?,
-            spares_taken: AtomicUsize::new(0),
+            spare_is_taken: AtomicBool::new(false),
             pid: AtomicU32::new(0),
             faults: AtomicU64::new(0),
             denials: AtomicU64::new(0),

@@ -4,9 +4,9 @@ use super::Compartment;
 use crate::backtrace::Frame;
 use crate::fault::{Cause, Site};
 use crate::signal::notice;
-use crate::sys::{Errno, lock};
+use crate::sys::{self, Errno, lock};
 use crate::thread::lane::Lane;
-use crate::thread::presence::{AWAY, Abandon, RUNNING};
+use crate::thread::presence::{self, AWAY, RUNNING};
 use bulkhead_abi::event::{Action, Event, Reason};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
@@ -28,10 +28,11 @@ impl Compartment {
         let _rewinding = lock(&self.rewinding);
         let epoch = self.epoch.load(SeqCst);
         let Some(loaded) = self.loaded.get().filter(|_| epoch % 2 == 1) else { return };
+        presence::flush_claims();
         Lane::all().for_each(|lane| self.wait_for(lane));
         let restored = loaded.snapshot.restore(&self.sandbox.window, &mut self.sandbox.memory());
         assert!(restored.is_ok(), "the kernel refused to restore a compartment's memory");
-        self.spares_taken.store(0, Relaxed);
+        self.spare_is_taken.store(false, Relaxed);
         self.change_pid();
         self.epoch.store(epoch + 1, SeqCst);
     }
@@ -46,7 +47,7 @@ impl Compartment {
             {
                 return;
             }
-            std::thread::sleep(Duration::from_micros(50));
+            sys::sleep(Duration::from_micros(50));
         }
     }
 
@@ -66,15 +67,23 @@ impl Compartment {
 }
 
 /// The call that a signal handler may abandon.
-pub(super) struct Caller<'a> {
+pub struct Caller<'a> {
     pub compartment: &'a Compartment,
     pub site: &'a Site<'a>,
 }
 
-impl Abandon for Caller<'_> {
-    fn abandon(&self, epoch: u64) {
+impl Caller<'_> {
+    /// It runs in a signal handler, so the rewind is left to the next thread that comes or goes.
+    pub fn abandon(&self, epoch: u64) {
         let cause = Cause::Fault(Reason::Abandoned, "a signal handler jumped out of it");
         self.compartment.condemn(epoch);
+        // They may be waiting for a lock that this call held.
+        presence::flush_claims();
+        for lane in
+            Lane::all().filter(|lane| self.compartment.seats[*lane].state.load(SeqCst) == RUNNING)
+        {
+            let _ = notice::send(lane.owner());
+        }
         self.compartment.report_fault(
             &cause,
             &Site { on_fault: Action::Failed, ..*self.site },

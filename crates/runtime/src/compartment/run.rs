@@ -1,6 +1,7 @@
 //! Running library code during a visit, and serving what it asks for on the way.
 
 use super::boot::Setup;
+use super::callback::Callbacks;
 use super::seat::Context;
 use super::visit::Visit;
 use crate::backtrace::Frame;
@@ -8,15 +9,25 @@ use crate::broker::{self, Answer, DENIED, Request};
 use crate::cpu::{Cpu, Position, Positions};
 use crate::fault::{Cause, DEADLINE, Failure, Trap, WILD_BRANCH};
 use crate::switch::{self, Exit};
-use crate::window::code::RETURN_DOOR;
+use crate::thread;
+use crate::window::code::{RETURN_DOOR, Target};
 use bulkhead_abi::event::Reason;
-use bulkhead_abi::layout::RED_ZONE;
+use bulkhead_abi::resident::PARK;
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Serves a callback, given its number and its arguments.
-pub type Callbacks<'a> = dyn FnMut(u32, [u64; 6]) -> Result<u64, Failure> + 'a;
-
 pub const NO_CALLBACKS: Failure = &Cause::Lie("it called a callback that this call did not lend");
+
+/// What a function is given.
+pub enum Arguments<'a> {
+    /// Integers only, and an integer result.
+    InRegisters([u64; 6]),
+    Anywhere {
+        values: &'a [(Position, u64)],
+        stack_words: u8,
+        returns_float: bool,
+    },
+}
 
 impl Visit<'_> {
     /// Calls a function of at most six integers, such as one of the resident's services.
@@ -31,19 +42,54 @@ impl Visit<'_> {
         setup: Option<&mut Setup>,
     ) -> Result<u32, Failure> {
         let (mut cpu, mut positions) = (Cpu::new(0, 0), Positions::default());
-        self.prepare_call(
-            &mut cpu,
-            0,
-            arguments.iter().map(|bits| (positions.next(false), *bits)),
-        )?;
+        let values = arguments.iter().map(|bits| (positions.next(false), *bits));
+        self.prepare_call(&mut cpu, 0, values)?;
         match self.run(&mut cpu, address, setup)? {
             Exit::Return => Ok(cpu.registers.rax as u32),
             _ => Err(NO_CALLBACKS),
         }
     }
 
+    /// Runs a function to its end, and returns the bits of its result.
+    ///
+    /// # Safety
+    /// `target` must come from this compartment's code space.
     #[inline(always)]
-    pub fn prepare_call(
+    pub unsafe fn call(
+        &self,
+        target: Option<Target>,
+        arguments: Arguments,
+        callbacks: impl Callbacks,
+    ) -> Result<u64, Failure> {
+        let target = target.ok_or(WILD_BRANCH)?;
+        let sandbox = &self.compartment.sandbox;
+        let mut cpu = MaybeUninit::uninit();
+        match arguments {
+            Arguments::InRegisters(arguments) => {
+                let Context { thread, stack_pointer, .. } = self.context.get();
+                let stack_pointer = self.push_return_address(stack_pointer & !15)?;
+                let call = switch::Call { arguments, stack_pointer, thread };
+                // SAFETY: `visit` prepared the thread and made it present.
+                let left = self.presence.with_signals(
+                    #[inline(always)]
+                    || unsafe { switch::call(sandbox, call, target, &mut cpu) },
+                );
+                left.or_else(|(exit, cpu)| {
+                    self.finish_call(cpu, exit, callbacks).map(|()| cpu.registers.rax)
+                })
+            }
+            Arguments::Anywhere { values, stack_words, returns_float } => {
+                let cpu = cpu.write(Cpu::new(0, 0));
+                self.prepare_call(cpu, stack_words, values.iter().copied())?;
+                let exit = self.enter(cpu, target);
+                self.finish_call(cpu, exit, callbacks)?;
+                Ok(if returns_float { cpu.floats[0] } else { cpu.registers.rax })
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn prepare_call(
         &self,
         cpu: &mut Cpu,
         stack_words: u8,
@@ -57,23 +103,29 @@ impl Visit<'_> {
                 Some(index) => self.window().write(u64::from(above) + 8 * index as u64, bits)?,
             }
         }
-        cpu.registers.rsp = above.wrapping_sub(8).into();
+        cpu.registers.rsp = self.push_return_address(above)?.into();
         cpu.thread = context.thread;
-        Ok(self.window().write(cpu.registers.rsp, u64::from(RETURN_DOOR))?)
+        Ok(())
     }
 
-    /// Runs a prepared call to its end.
     #[inline(always)]
-    pub fn call(
+    fn push_return_address(&self, above: u32) -> Result<u32, Failure> {
+        let stack_pointer = above.wrapping_sub(8);
+        self.window().write(stack_pointer.into(), u64::from(RETURN_DOOR))?;
+        Ok(stack_pointer)
+    }
+
+    #[inline(never)]
+    fn finish_call(
         &self,
         cpu: &mut Cpu,
-        mut address: u32,
-        callbacks: &mut Callbacks,
+        exit: Exit,
+        callbacks: impl Callbacks,
     ) -> Result<(), Failure> {
-        while self.run(cpu, address, None)? == Exit::Callback {
-            address = self.call_back(cpu, callbacks)?;
+        match self.go_on(cpu, exit, None)? {
+            Exit::Callback => self.serve_callbacks(cpu, callbacks),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Runs from `address`, serving system calls, until a return or a callback. During set-up it
@@ -82,33 +134,48 @@ impl Visit<'_> {
     pub(super) fn run(
         &self,
         cpu: &mut Cpu,
-        mut address: u32,
+        address: u32,
+        setup: Option<&mut Setup>,
+    ) -> Result<Exit, Failure> {
+        match self.enter_at(cpu, address)? {
+            exit @ (Exit::Return | Exit::Callback) => Ok(exit),
+            exit => self.go_on(cpu, exit, setup),
+        }
+    }
+
+    #[inline(never)]
+    fn go_on(
+        &self,
+        cpu: &mut Cpu,
+        mut exit: Exit,
         mut setup: Option<&mut Setup>,
     ) -> Result<Exit, Failure> {
-        let sandbox = &self.compartment.sandbox;
-        loop {
-            let target = sandbox
-                .code
-                .target(address)
-                .ok_or_else(|| self.fault_at(cpu.frame(0), WILD_BRANCH))?;
-            // SAFETY: `visit` prepared the thread and made it present.
-            match self.presence.with_signals(|| unsafe { switch::enter(sandbox, cpu, target) }) {
-                Exit::Interrupted => return Err(self.interruption()),
-                Exit::Syscall
-                    if setup.is_some()
-                        && cpu.registers.rax as i64 == bulkhead_abi::resident::PARK =>
-                {
-                    return Ok(Exit::Syscall);
-                }
-                Exit::Syscall => address = self.serve(cpu, setup.as_deref_mut())?,
-                exit => return Ok(exit),
-            }
+        while exit == Exit::Syscall && (setup.is_none() || cpu.registers.rax as i64 != PARK) {
+            let address = self.serve(cpu, setup.as_deref_mut())?;
+            exit = self.enter_at(cpu, address)?;
         }
+        if exit == Exit::Interrupted { Err(self.interruption()) } else { Ok(exit) }
+    }
+
+    #[inline(always)]
+    fn enter_at(&self, cpu: &mut Cpu, address: u32) -> Result<Exit, Failure> {
+        let target = self.compartment.sandbox.code.target(address);
+        let target = target.ok_or_else(|| self.fault_at(cpu.frame(0), WILD_BRANCH))?;
+        Ok(self.enter(cpu, target))
+    }
+
+    #[inline(always)]
+    fn enter(&self, cpu: &mut Cpu, target: Target) -> Exit {
+        // SAFETY: `visit` prepared the thread and made it present.
+        self.presence.with_signals(
+            #[inline(always)]
+            || unsafe { switch::enter(&self.compartment.sandbox, cpu, target) },
+        )
     }
 
     #[cold]
     fn interruption(&self) -> Failure {
-        let trap = self.thread.trap.replace(Trap::NONE);
+        let trap = thread::current().trap.replace(Trap::NONE);
         if trap.signal == 0 && !self.presence.is_current() {
             return &Cause::Rewound;
         }
@@ -118,7 +185,7 @@ impl Visit<'_> {
 
     #[cold]
     fn fault_at(&self, frame: Frame, failure: Failure) -> Failure {
-        self.thread.stopped_at.set(frame);
+        thread::current().stopped_at.set(frame);
         failure
     }
 
@@ -129,7 +196,7 @@ impl Visit<'_> {
         self.check_current()?;
         let compartment = self.compartment;
         let request =
-            Request::new(&compartment.sandbox, self.presence, cpu, compartment.pid.load(Relaxed));
+            Request::new(&compartment.sandbox, &self.presence, cpu, compartment.pid.load(Relaxed));
         let answer = setup.and_then(|setup| setup.serve(&request, cpu)).map(Answer::Reply);
         let answer = answer.unwrap_or_else(|| request.serve(cpu));
         let fault = |failure| {
@@ -157,21 +224,5 @@ impl Visit<'_> {
             return fault(DEADLINE);
         }
         Ok(cpu.finish_syscall(outcome))
-    }
-
-    /// Serves a callback and returns from it. Calls that the host makes meanwhile use the same
-    /// context, below this one's frames.
-    #[inline(never)]
-    fn call_back(&self, cpu: &mut Cpu, callbacks: &mut Callbacks) -> Result<u32, Failure> {
-        self.check_current()?;
-        let registers = cpu.registers;
-        let return_address: u64 = self.window().read(registers.stack_pointer().into())?;
-        let outer = self.context.get().stack_pointer;
-        let stack_pointer = registers.stack_pointer().wrapping_sub(RED_ZONE);
-        self.context.set(Context { stack_pointer, ..self.context.get() });
-        cpu.registers.rax = callbacks(registers.rax as u32, registers.arguments())?;
-        self.context.set(Context { stack_pointer: outer, ..self.context.get() });
-        cpu.registers.rsp = registers.rsp.wrapping_add(8);
-        Ok(return_address as u32)
     }
 }

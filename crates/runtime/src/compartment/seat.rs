@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 /// A thread that the window's glibc built and that then parked. Host threads borrow it.
 #[derive(Clone, Copy, Default)]
 pub struct Context {
-    /// The thread pointer, or zero for no context.
+    /// The thread pointer.
     pub thread: u32,
     /// Calls build their frames below this.
     pub stack_pointer: u32,
@@ -24,8 +24,9 @@ pub struct Seat {
     pub state: AtomicU8,
     /// Only the lane's owner writes it.
     pub calls: AtomicU64,
-    /// A context, with the epoch that it belongs to. Only the lane's owner touches it.
-    context: Cell<(u64, Context)>,
+    /// Only the lane's owner touches these two.
+    context: Cell<Context>,
+    context_ends_in: Cell<u64>,
     /// A free block for a twin, or zero, with its epoch. Only the lane's owner touches it.
     pub spare_block: Cell<(u64, u32)>,
 }
@@ -34,14 +35,21 @@ pub struct Seat {
 unsafe impl Sync for Seat {}
 
 impl Seat {
-    #[inline]
-    pub fn context(&self, epoch: u64) -> Option<Context> {
-        let (built_in, context) = self.context.get();
-        (built_in == epoch && context.thread != 0).then_some(context)
+    #[inline(always)]
+    pub fn has_context(&self, epoch: u64) -> bool {
+        self.context_ends_in.get() == epoch + 1
     }
 
+    /// It means nothing unless `has_context` holds.
+    #[inline(always)]
+    pub fn last_context(&self) -> Context {
+        self.context.get()
+    }
+
+    #[inline(always)]
     pub fn set_context(&self, epoch: u64, context: Context) {
-        self.context.set((epoch, context));
+        self.context.set(context);
+        self.context_ends_in.set(epoch + 1);
     }
 }
 
@@ -62,6 +70,7 @@ impl Seats {
 impl Index<Lane> for Seats {
     type Output = Seat;
 
+    #[inline(always)]
     fn index(&self, lane: Lane) -> &Seat {
         &self.0[lane.index()]
     }

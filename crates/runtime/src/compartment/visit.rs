@@ -8,14 +8,14 @@ use crate::deadline::Budget;
 use crate::fault::{Cause, Failure, Site};
 use crate::switch::{self, INTERRUPT};
 use crate::thread::lane::Lane;
-use crate::thread::presence::{AWAY, Presence};
+use crate::thread::presence::{self, AWAY, Presence};
 use crate::thread::{self, Thread};
-use crate::unwind;
+
 use crate::window::Window;
 use arrayvec::ArrayVec;
-use bulkhead_abi::event::{Event, Reason};
+use bulkhead_abi::event::Event;
 use std::cell::{Cell, RefCell};
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 /// A library in a loop could fill the disk with denials, so past this many only ever rarer ones
 /// are logged.
@@ -23,9 +23,9 @@ const DENIALS_LOGGED: u64 = 100;
 
 pub struct Visit<'a> {
     pub compartment: &'a Compartment,
-    pub(super) thread: &'static Thread,
+
     pub(super) seat: &'a Seat,
-    pub(super) presence: &'a Presence<'a>,
+    pub(super) presence: Presence<'a>,
     pub(super) site: &'a Site<'a>,
     pub(super) context: Cell<Context>,
     /// Loans that did not fit in the loan area, and came from the window's heap.
@@ -46,57 +46,59 @@ impl Compartment {
         if self.limits.deadline.is_some() {
             thread.timer.start().map_err(|_| &Cause::NoRoom("a timer for its deadline"))?;
         }
-        let caller = Caller { compartment: self, site };
-        let mut presence = Presence {
+        let mut entered_in = presence::claim(&seat.state, &self.epoch);
+        if entered_in % 2 == 1 {
+            entered_in = self.claim_after_rewind(seat);
+        }
+        let presence = Presence {
             state: &seat.state,
             epoch: &self.epoch,
-            entered_in: self.epoch.load(Acquire) & !1,
+            entered_in,
             budget: Budget::new(self.limits.deadline),
             holds_lock: Cell::new(false),
-            on_abandon: &caller,
+            caller: Some(Caller { compartment: self, site }),
         };
-        while !presence.claim() {
-            presence.release(AWAY);
-            self.rewind();
-            presence.entered_in = self.epoch.load(Acquire) & !1;
-        }
-        let context = seat.context(presence.entered_in);
         let visit = Visit {
             compartment: self,
-            thread,
             seat,
-            presence: &presence,
+            presence,
             site,
-            context: Cell::new(context.unwrap_or_default()),
+            context: Cell::new(seat.last_context()),
             large_loans: RefCell::default(),
         };
         switch::write_slot(INTERRUPT, 0);
         // SAFETY: it is cleared below, and around any host code that might not return.
-        unsafe { thread.set_presence(Some(&presence)) };
-        let ready = if context.is_some() { Ok(()) } else { visit.find_context() };
-        let result = ready.and_then(|()| work(&visit)).map_err(|failure| visit.settle(failure));
+        unsafe { thread.set_presence(Some(&visit.presence)) };
+        let ready = if seat.has_context(entered_in) { Ok(()) } else { visit.find_context() };
+        let result = match ready {
+            Ok(()) => work(&visit),
+            Err(failure) => Err(failure),
+        };
+        let value = result.map_err(|failure| visit.end_in_failure(failure))?;
         thread.clear_presence();
-        presence.release(AWAY);
-        if matches!(result, Err(Cause::Fault(..) | Cause::Lie(_) | Cause::Rewound)) {
-            self.rewind();
-        }
-        result
+        seat.state.store(AWAY, Release);
+        Ok(value)
     }
 
     #[inline(always)]
     fn seat(&self, thread: &Thread) -> Result<&Seat, Failure> {
-        thread.prepare().map_err(|_| &Cause::NoRoom("a signal stack for this thread"))?;
-        if thread.lane.get().is_none() {
-            thread.lane.set(Lane::acquire());
-        }
-        thread.lane.get().map(|lane| &self.seats[lane]).ok_or(&Cause::NoRoom("another thread"))
+        let lane = match thread.lane.get() {
+            Some(lane) if thread.prepared.get() => lane,
+            _ => take_lane(thread)?,
+        };
+        Ok(&self.seats[lane])
     }
 
-    /// Counts a call from the program.
-    #[inline(always)]
-    pub fn count_call(&self) {
-        if let Ok(seat) = self.seat(thread::current()) {
-            seat.calls.store(seat.calls.load(Relaxed) + 1, Relaxed);
+    /// Returns the epoch.
+    #[cold]
+    fn claim_after_rewind(&self, seat: &Seat) -> u64 {
+        loop {
+            seat.state.store(AWAY, Release);
+            self.rewind();
+            let epoch = presence::claim(&seat.state, &self.epoch);
+            if epoch.is_multiple_of(2) {
+                return epoch;
+            }
         }
     }
 
@@ -113,12 +115,25 @@ impl Compartment {
     }
 }
 
+#[cold]
+fn take_lane(thread: &Thread) -> Result<Lane, Failure> {
+    thread.prepare().map_err(|_| &Cause::NoRoom("a signal stack for this thread"))?;
+    thread.lane.set(thread.lane.get().or_else(|| Lane::acquire(thread.has_suspended_call.get())));
+    thread.lane.get().ok_or(&Cause::NoRoom("another thread"))
+}
+
 impl Visit<'_> {
+    /// Counts a call from the program.
+    #[inline(always)]
+    pub fn count_call(&self) {
+        self.seat.calls.store(self.seat.calls.load(Relaxed) + 1, Relaxed);
+    }
     #[inline(always)]
     pub fn window(&self) -> &Window {
         &self.compartment.sandbox.window
     }
 
+    #[inline(always)]
     pub fn epoch(&self) -> u64 {
         self.presence.entered_in
     }
@@ -130,51 +145,20 @@ impl Visit<'_> {
     }
 
     #[cold]
-    fn settle(&self, mut failure: Failure) -> Failure {
+    fn end_in_failure(&self, mut failure: Failure) -> Failure {
+        let thread = thread::current();
         if let Cause::NoRoom(_) = failure {
             failure = self.end_loans().err().unwrap_or(failure);
         }
         if failure.is_fault() {
             self.compartment.condemn(self.epoch());
-            self.compartment.report_fault(failure, self.site, self.thread.stopped_at.take());
+            self.compartment.report_fault(failure, self.site, thread.stopped_at.take());
         }
-        failure
-    }
-
-    /// Steps out of the window to run host code, which may call in again or never return.
-    pub fn step_out<T>(&self, host_code: impl FnOnce() -> T) -> Result<T, Failure> {
-        let (thread, epoch) = (self.thread, self.epoch());
-        let outer = self.seat.context(epoch);
-        let give_back = || {
-            if let Some(outer) = outer.filter(|_| self.seat.context(epoch).is_some()) {
-                self.seat.set_context(epoch, outer);
-            }
-        };
-        self.seat.set_context(epoch, self.context.get());
         thread.clear_presence();
         self.presence.release(AWAY);
-        let result = unwind::watched(
-            || {
-                thread.set_in_runtime(false);
-                let result = host_code();
-                thread.set_in_runtime(true);
-                result
-            },
-            &give_back,
-        );
-        give_back();
-        let timed = self.presence.budget.left().is_none() || thread.timer.start().is_ok();
-        let ready = timed && thread.prepare().is_ok();
-        switch::write_slot(INTERRUPT, self.presence.budget.is_spent().into());
-        // SAFETY: as in `visit`.
-        unsafe { thread.set_presence(Some(self.presence)) };
-        if !self.presence.claim() {
-            return Err(&Cause::Rewound);
+        if matches!(failure, Cause::Fault(..) | Cause::Lie(_) | Cause::Rewound) {
+            self.compartment.rewind();
         }
-        if ready {
-            Ok(result)
-        } else {
-            Err(&Cause::Fault(Reason::Deadline, "its deadline can no longer be kept"))
-        }
+        failure
     }
 }

@@ -12,7 +12,7 @@ use crate::loader::{self, Binary, Invocation};
 use crate::sandbox::Sandbox;
 use crate::signal::action::{self, Action};
 use crate::switch::{self, Exit};
-use crate::thread::presence::{Abandon, Presence};
+use crate::thread::presence::Presence;
 use crate::window::translation::Translation;
 use crate::{Reporter, signal, sys, thread};
 use bulkhead_abi::event::{self, Event};
@@ -75,13 +75,6 @@ fn module_name(path: &Path) -> &'static str {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned().leak()
 }
 
-/// No handler of the host's runs in this process, so nothing can abandon the program.
-struct Never;
-
-impl Abandon for Never {
-    fn abandon(&self, _: u64) {}
-}
-
 /// Runs the program, and ends this process as the program ends. It returns only if it cannot start.
 pub fn run(program: Program, host: Host) -> Error {
     let Err(error) = start(&program, host);
@@ -117,7 +110,7 @@ fn start(program: &Program, host: Host) -> Result<Infallible, Error> {
         entered_in: 0,
         budget: Budget::new(None),
         holds_lock: false.into(),
-        on_abandon: &Never,
+        caller: None,
     };
     // SAFETY: this function does not return from here on.
     unsafe { thread.set_presence(Some(&presence)) };

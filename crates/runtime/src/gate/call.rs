@@ -4,14 +4,14 @@ use super::anchor::Anchor;
 use super::cursor::Cursor;
 use super::formula::Scope;
 use super::library::Entry;
-use super::object::{Images, Twin};
+use super::object::{Images, Room, Twin};
 use super::signature::Signature;
 use super::{Library, lasting};
-use crate::compartment::Visit;
-use crate::cpu::Cpu;
-use crate::fault::Failure;
+use crate::compartment::{Arguments, Visit};
+use crate::fault::{Cause, Failure};
+use crate::window::code::Target;
 use arrayvec::ArrayVec;
-use bulkhead_abi::contract::{Expr, Index, MAX_CURSORS, MAX_OBJECTS, Param, Returns};
+use bulkhead_abi::contract::{Expr, Index, MAX_CURSORS, MAX_OBJECTS, MAX_PARAMS, Param};
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -37,7 +37,7 @@ pub struct Call<'a> {
     pub visit: &'a Visit<'a>,
     pub library: &'static Library,
     pub signature: &'static Signature,
-    address: u32,
+    target: Option<Target>,
     pub arguments: &'a mut [Argument],
     pub twins: ArrayVec<Twin<'a>, MAX_OBJECTS>,
     pub cursors: ArrayVec<Cursor, MAX_CURSORS>,
@@ -49,8 +49,8 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// Makes the call and returns the host's result. A new object takes `anchor`, and a destroyed
     /// one leaves its own there.
-    #[inline(never)]
-    pub fn make(
+    #[inline(always)]
+    pub fn make<const HAS_OBJECTS: bool>(
         visit: &Visit,
         library: &'static Library,
         entry: &'static Entry,
@@ -63,70 +63,103 @@ impl<'a> Call<'a> {
             visit,
             library,
             signature,
-            address: entry.site.entry,
+            target: entry.target,
             arguments,
             twins: ArrayVec::new(),
             cursors: ArrayVec::new(),
             bytes_in: 0,
             result: 0,
         };
+        let result = call.run::<HAS_OBJECTS>(&mut images, anchor);
+        if !HAS_OBJECTS {
+            // It holds nothing.
+            std::mem::forget(call);
+        }
+        result
+    }
+
+    #[inline(always)]
+    fn run<const HAS_OBJECTS: bool>(
+        &mut self,
+        images: &'a mut Room,
+        anchor: &Cell<Option<Anchor>>,
+    ) -> Result<u64, Failure> {
+        let (visit, signature) = (self.visit, self.signature);
         // Sizes may name cells and objects, so those come first.
-        call.lend_cells()?;
-        if !signature.objects.is_empty() {
-            call.open_objects(Images::new(&mut images), anchor.get())?;
+        self.lend_cells()?;
+        if HAS_OBJECTS {
+            self.open_objects(Images::new(images), anchor.get())?;
         }
-        call.lend_buffers()?;
+        self.lend_buffers()?;
         if !signature.others.is_empty() {
-            call.lend_others()?;
+            self.lend_others()?;
         }
-        if call.twins.is_empty() {
-            call.invoke()?;
-            call.check_reply()?;
+        if HAS_OBJECTS {
+            self.run_with_objects()?;
         } else {
-            call.run_with_objects()?;
+            self.invoke()?;
+            self.check_reply()?;
         }
-        let result = if signature.returns_constant { call.constant_result()? } else { call.result };
+        let result = match signature.returns_constant {
+            true => lasting::result(visit, &signature.function.returns, self.result)?,
+            false => self.result,
+        };
         visit.check_current()?;
 
-        call.return_arguments()?;
-        if !call.twins.is_empty() {
-            call.close_objects(anchor)?;
+        // From here on the host's variables change, so `Rewound` must not lead to another attempt.
+        self.return_arguments()?;
+        if HAS_OBJECTS {
+            self.close_objects(anchor).map_err(|failure| {
+                if matches!(failure, Cause::Rewound) { &Cause::Stale } else { failure }
+            })?;
         }
-        visit.end_loans()?;
-        Ok(result)
+        match visit.end_loans() {
+            Ok(()) | Err(Cause::Rewound) => Ok(result),
+            Err(failure) => Err(failure),
+        }
     }
 
     #[inline(always)]
     pub fn invoke(&mut self) -> Result<(), Failure> {
         let (visit, signature) = (self.visit, self.signature);
-        let mut cpu = Cpu::new(0, 0);
-        let arguments = signature
-            .params
-            .iter()
-            .zip(&*self.arguments)
-            .map(|(param, argument)| (param.0, argument.inside));
-        visit.prepare_call(&mut cpu, signature.stack_words, arguments)?;
-        visit.call(&mut cpu, self.address, &mut |number, arguments| {
-            self.call_back(number, arguments)
-        })?;
-        self.result = cpu.result(signature.result);
+        let result = if signature.fits_registers {
+            let inside =
+                |index| self.arguments.get(index).map_or(0, |argument: &Argument| argument.inside);
+            self.invoke_with(Arguments::InRegisters(std::array::from_fn(inside)))
+        } else {
+            self.invoke_with_any_arguments()
+        }?;
+        self.result = signature.result.extend(result);
         // After another thread's fault, a strange reply is no news.
         visit.check_current()
+    }
+
+    #[inline(never)]
+    fn invoke_with_any_arguments(&mut self) -> Result<u64, Failure> {
+        let &Signature { ref params, stack_words, returns_float, .. } = self.signature;
+        let values =
+            params.iter().zip(&*self.arguments).map(|(param, argument)| (param.0, argument.inside));
+        let values = &values.collect::<ArrayVec<_, MAX_PARAMS>>();
+        self.invoke_with(Arguments::Anywhere { values, stack_words, returns_float })
+    }
+
+    #[inline(always)]
+    fn invoke_with(&mut self, arguments: Arguments) -> Result<u64, Failure> {
+        // SAFETY: the target is the visited compartment's.
+        unsafe {
+            self.visit.call(
+                self.target,
+                arguments,
+                #[inline(always)]
+                |number, given| self.call_back(number, given),
+            )
+        }
     }
 
     #[inline(always)]
     pub fn check_reply(&mut self) -> Result<(), Failure> {
         self.check_arguments()?;
         self.signature.check(self)
-    }
-
-    #[cold]
-    fn constant_result(&self) -> Result<u64, Failure> {
-        match self.signature.function.returns {
-            Returns::String { max } => lasting::string(self.visit.window(), self.result, max),
-            Returns::Bytes { size } => lasting::bytes(self.visit.window(), self.result, size),
-            _ => Ok(self.result),
-        }
     }
 
     /// The twin for an object parameter, unless the library is given null for it.
@@ -164,7 +197,7 @@ impl Scope for Call<'_> {
                 })
             }
             Expr::Result if self.signature.returns_constant => (self.result != 0).into(),
-            Expr::Result => self.signature.result?.value(self.result),
+            Expr::Result => self.signature.result.value(self.result),
             Expr::Field { object, field } => self
                 .twin(object)
                 .map_or(0, |twin| twin.param.shape.place(field).value(twin.checked)),

@@ -12,6 +12,7 @@ type HostFunction = extern "C-unwind" fn(u64, u64, u64, u64, u64, u64) -> u64;
 impl Call<'_> {
     /// `number` and `given` are the library's word. The host sees only what is checked against
     /// this call's own arguments.
+    #[inline(always)]
     pub fn call_back(&mut self, number: u32, given: [u64; 6]) -> Result<u64, Failure> {
         let Some(Param::Callback(callback)) = self.signature.function.params.get(number as usize)
         else {
@@ -63,6 +64,7 @@ impl Call<'_> {
     }
 
     /// Mirrors part of a scratch loan in the host's own, and returns the host's pointer to it.
+    #[inline(never)]
     fn copy_within(
         &self,
         callback: &Callback,

@@ -2,6 +2,7 @@
 
 use crate::fault::{Cause, Failure};
 use bulkhead_abi::contract::{Expr, Operator};
+use std::mem::ManuallyDrop;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Formula {
@@ -50,7 +51,7 @@ pub trait Scope {
     fn evaluate(&self, formula: &Formula) -> Option<i128> {
         match *formula {
             Formula::Constant(value) => Some(value),
-            Formula::Param(index) => self.lookup(&Expr::Param(index)),
+            Formula::Param(index) => self.lookup(&ManuallyDrop::new(Expr::Param(index))),
             Formula::ResultWithin(low, high) => {
                 Some((low..=high).contains(&self.lookup(&Expr::Result)?).into())
             }

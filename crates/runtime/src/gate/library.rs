@@ -8,6 +8,7 @@ use crate::compartment::Compartment;
 use crate::error::Error;
 use crate::fault::{Cause, Site};
 use crate::thread;
+use crate::window::code::Target;
 use bulkhead_abi::event::{Action, Reason};
 use bulkhead_abi::plan::{Export, Plan};
 use std::collections::HashMap;
@@ -25,6 +26,8 @@ pub struct Library {
 pub(super) struct Entry {
     pub signature: Signature,
     pub site: Site<'static>,
+    /// Where the function starts, in the compartment's code space.
+    pub target: Option<Target>,
 }
 
 impl Library {
@@ -62,7 +65,8 @@ impl Library {
             }
             library.by_function[index] = Some(library.exports.len());
             let signature = Signature::new(&functions[index], library.shapes);
-            library.exports.push(Ok(Box::new(Entry { signature, site })));
+            let target = compartment.sandbox.code.target(site.entry);
+            library.exports.push(Ok(Box::new(Entry { signature, site, target })));
         }
         Ok(library)
     }
@@ -96,12 +100,15 @@ impl Library {
         let export = self.exports.get(index)?;
         let thread = thread::current();
         let was_in_runtime = thread.set_in_runtime(true);
-        self.compartment.count_call();
+
         let result = match export {
+            Ok(entry) if entry.signature.is_plain => self.call_plain(entry, arguments),
             // SAFETY: the caller vouches for the arguments.
-            Ok(entry) if entry.signature.is_plain => unsafe { self.call_plain(entry, arguments) },
+            Ok(entry) if entry.signature.objects.is_empty() => unsafe {
+                self.call_lending::<false>(entry, arguments)
+            },
             // SAFETY: as above.
-            Ok(entry) => unsafe { self.call_lending(entry, arguments) },
+            Ok(entry) => unsafe { self.call_lending::<true>(entry, arguments) },
             Err(export) => self.refuse(export),
         };
         thread.set_in_runtime(was_in_runtime);
@@ -111,7 +118,10 @@ impl Library {
     #[cold]
     fn refuse(&self, export: &'static Export) -> Option<u64> {
         let site = self.site(export);
-        let address = self.compartment.visit(&site, |visit| visit.find(self.name, export));
+        let address = self.compartment.visit(&site, |visit| {
+            visit.count_call();
+            visit.find(self.name, export)
+        });
         let cause = Cause::Fault(
             Reason::NoContract,
             "the contract lacks this function; add it with --contract",

@@ -18,12 +18,12 @@ mod outcome;
 mod shape;
 mod signature;
 
-pub(crate) use lasting::LASTING;
+pub(crate) use lasting::Lasting;
 pub use library::Library;
 pub(crate) use objects::Objects;
 
 use crate::cpu::Position;
-use bulkhead_abi::contract::Scalar;
+use bulkhead_abi::contract::Width;
 
 /// A call's arguments, where the host's ABI put them.
 #[repr(C)]
@@ -39,8 +39,8 @@ impl HostArguments {
     /// # Safety
     /// The host must have passed an argument there.
     #[inline(always)]
-    unsafe fn get(&self, (position, scalar): (Position, Scalar)) -> u64 {
-        scalar.extend(match position.on_stack() {
+    unsafe fn get(&self, (position, width): (Position, Width)) -> u64 {
+        width.extend(match position.on_stack() {
             None => self.registers[position.index()],
             // SAFETY: the caller vouches for the argument.
             Some(index) => unsafe { self.stack.add(index).read() },

@@ -32,7 +32,7 @@ pub struct Twin<'a> {
     lives: bool,
 }
 
-type Room = [MaybeUninit<u64>; 3 * MAX_OBJECTS * MAX_STRUCT_SIZE as usize / 8];
+pub type Room = [MaybeUninit<u64>; 3 * MAX_OBJECTS * MAX_STRUCT_SIZE as usize / 8];
 
 /// Hands out room on the stack for copies of structs, and touches only what they need.
 pub struct Images<'a>(&'a mut [MaybeUninit<u64>]);
@@ -185,9 +185,9 @@ impl<'a> Call<'a> {
                 let cursor = self.cursors.iter().find(|cursor| cursor.is(object, total.cursor));
                 let allowed = cursor.map_or(0, |cursor| cursor.moved)
                     + if total.is_input { self.bytes_in } else { 0 };
-                if total.place.growth(twin.checked, twin.inside) > allowed
-                    && total.place.bits(twin.inside) != 0
-                {
+                // A host that takes the difference across a call must not see it fall.
+                let is_reset = cursor.is_none() && total.place.bits(twin.inside) == 0;
+                if total.place.growth(twin.checked, twin.inside) > allowed && !is_reset {
                     return Err(&Cause::Lie(
                         "a running total grew by more than the bytes that moved",
                     ));
@@ -195,7 +195,8 @@ impl<'a> Call<'a> {
             }
             shape.take_leaving(twin.checked, twin.inside);
             for &(place, max) in &shape.messages {
-                place.set(twin.checked, lasting::string(window, place.bits(twin.inside), max)?);
+                place
+                    .set(twin.checked, lasting::message(self.visit, place.bits(twin.inside), max)?);
             }
         }
         Ok(())

@@ -5,8 +5,8 @@ use super::call::{Argument, Call};
 use super::library::Entry;
 use super::signature::ObjectParam;
 use super::{HostArguments, Library, lasting};
-use crate::compartment::{NO_CALLBACKS, Visit};
-use crate::cpu::Cpu;
+use crate::compartment::{Arguments, NO_CALLBACKS, Visit};
+
 use crate::fault::{Cause, Failure};
 use crate::window::copy::write_host_number;
 use arrayvec::ArrayVec;
@@ -19,48 +19,53 @@ const FOLD_PIECE: u64 = 64 << 10;
 /// How often a call that could report failure is made again after other threads' faults.
 const RETRIES: u32 = 8;
 
+#[inline(always)]
+fn is_long([buffer, length, _]: [usize; 3], arguments: &[Argument]) -> bool {
+    arguments[length].host as i64 > FOLD_PIECE as i64 && arguments[buffer].host != 0
+}
+
 impl Library {
     /// Makes a call that lends nothing.
-    ///
-    /// # Safety
-    /// The host must have called this entry.
     #[inline(always)]
-    pub(super) unsafe fn call_plain(
+    pub(super) fn call_plain(
         &'static self,
         entry: &'static Entry,
         host: &HostArguments,
     ) -> Option<u64> {
         let signature = &entry.signature;
-        // SAFETY: the caller vouches for the arguments.
-        let argument = |param| unsafe { host.get(param) };
         let result = self.persist(
             entry,
             #[inline(always)]
             |visit| {
-                let arguments = signature.params.iter().map(|param| (param.0, argument(*param)));
-                let mut cpu = Cpu::new(0, 0);
-                visit.prepare_call(&mut cpu, signature.stack_words, arguments)?;
-                visit.call(&mut cpu, entry.site.entry, &mut |_, _| Err(NO_CALLBACKS))?;
+                let widths = &signature.registers;
+                let arguments =
+                    std::array::from_fn(|index| widths[index].extend(host.registers[index]));
+                // SAFETY: the target is this compartment's.
+                let result = unsafe {
+                    visit.call(entry.target, Arguments::InRegisters(arguments), |_, _| {
+                        Err(NO_CALLBACKS)
+                    })
+                }?;
                 visit.check_current()?;
-                let result = cpu.result(signature.result);
                 let scope = |name: &Expr| match *name {
-                    Expr::Param(index) => signature
-                        .params
-                        .get(usize::from(index))
-                        .map(|param| param.1.value(argument(*param))),
-                    Expr::Result => signature.result.map(|scalar| scalar.value(result)),
+                    Expr::Param(index) => Some(
+                        widths.get(usize::from(index))?.value(host.registers[usize::from(index)]),
+                    ),
+                    Expr::Result => Some(signature.result.value(result)),
                     _ => None,
                 };
-                signature.check(&scope).map(|()| result)
+                signature.check(&scope).map(|()| signature.result.extend(result))
             },
         );
         result.map_or_else(|failure| self.fail(entry, &[], failure), Some)
     }
 
+    /// `HAS_OBJECTS` spares the calls that have none the tests for them.
+    ///
     /// # Safety
     /// The host must have called this entry.
     #[inline(never)]
-    pub(super) unsafe fn call_lending(
+    pub(super) unsafe fn call_lending<const HAS_OBJECTS: bool>(
         &'static self,
         entry: &'static Entry,
         host: &HostArguments,
@@ -71,7 +76,8 @@ impl Library {
             arguments.push(Argument::new(unsafe { host.get(*param) }));
         }
         let anchor = Cell::new(None);
-        if let Some(new) = entry.signature.objects.last().filter(|object| object.is_new)
+        if HAS_OBJECTS
+            && let Some(new) = entry.signature.objects.last().filter(|object| object.is_new)
             && let Err(no_memory) = self.prepare_creation(new, &arguments, &anchor)
         {
             return no_memory
@@ -81,10 +87,10 @@ impl Library {
         let result = self.persist(
             entry,
             #[inline(always)]
-            |visit| self.call_in_pieces(visit, entry, &mut arguments, &anchor),
+            |visit| self.call_in_pieces::<HAS_OBJECTS>(visit, entry, &mut arguments, &anchor),
         );
         // It is the block of an object that was destroyed, or that was not created after all.
-        if let Some(anchor) = anchor.get() {
+        if HAS_OBJECTS && let Some(anchor) = anchor.get() {
             anchor.free();
         }
         result.map_or_else(|failure| self.fail(entry, &arguments, failure), Some)
@@ -101,7 +107,17 @@ impl Library {
         let signature = &entry.signature;
         let mut retries = 0;
         loop {
-            match self.compartment.visit(&entry.site, &mut attempt) {
+            let result = self.compartment.visit(
+                &entry.site,
+                #[inline(always)]
+                |visit| {
+                    if retries == 0 {
+                        visit.count_call();
+                    }
+                    attempt(visit)
+                },
+            );
+            match result {
                 Err(Cause::Rewound)
                     if !signature.has_callbacks
                         && (retries < RETRIES || signature.function.on_fault.is_none()) =>
@@ -113,23 +129,34 @@ impl Library {
         }
     }
 
-    /// Feeds a running sum its buffer. `arguments` keeps the progress, for a retry to start from.
     #[inline(always)]
-    fn call_in_pieces(
+    fn call_in_pieces<const HAS_OBJECTS: bool>(
         &'static self,
         visit: &Visit,
         entry: &'static Entry,
         arguments: &mut [Argument],
         anchor: &Cell<Option<Anchor>>,
     ) -> Result<u64, Failure> {
-        while let Some([buffer, length, state]) = entry.signature.fold
-            && let whole = arguments[length].host
-            && whole as i64 > FOLD_PIECE as i64
-            && arguments[buffer].host != 0
+        if !HAS_OBJECTS && entry.signature.fold.is_some_and(|fold| is_long(fold, arguments)) {
+            self.fold_all_but_last(visit, entry, arguments)?;
+        }
+        Call::make::<HAS_OBJECTS>(visit, self, entry, arguments, anchor)
+    }
+
+    /// Feeds a running sum its buffer. `arguments` keeps the progress, for a retry to start from.
+    #[cold]
+    fn fold_all_but_last(
+        &'static self,
+        visit: &Visit,
+        entry: &'static Entry,
+        arguments: &mut [Argument],
+    ) -> Result<(), Failure> {
+        while let Some([buffer, length, state]) =
+            entry.signature.fold.filter(|fold| is_long(*fold, arguments))
         {
-            let mark = visit.mark();
+            let (mark, whole) = (visit.mark(), arguments[length].host);
             arguments[length] = Argument::new(FOLD_PIECE);
-            let result = Call::make(visit, self, entry, arguments, anchor);
+            let result = Call::make::<false>(visit, self, entry, arguments, &Cell::new(None));
             arguments[length] = Argument::new(whole);
             let result = result?;
             visit.end_loans_since(mark)?;
@@ -137,13 +164,13 @@ impl Library {
             arguments[buffer] = Argument::new(arguments[buffer].host.wrapping_add(FOLD_PIECE));
             arguments[length] = Argument::new(whole - FOLD_PIECE);
         }
-        Call::make(visit, self, entry, arguments, anchor)
+        Ok(())
     }
 
     /// Leaves the host's variables saying that nothing was produced.
     #[cold]
     fn fail(&'static self, entry: &Entry, arguments: &[Argument], failure: Failure) -> Option<u64> {
-        let Entry { signature, site } = entry;
+        let Entry { signature, site, .. } = entry;
         if let Cause::NoRoom(what) = failure {
             self.compartment.report_denial(site, what, None);
         }

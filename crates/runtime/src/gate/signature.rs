@@ -5,17 +5,21 @@ use super::shape::Shape;
 use crate::cpu::{Position, Positions};
 use crate::fault::{Cause, Failure};
 use bulkhead_abi::contract::{
-    Effect, Flow, Function, Index, Life, Object, Param, Pieces, Returns, Role, Scalar,
+    Effect, Flow, Function, Index, Life, Object, Param, Pieces, Returns, Role, Scalar, Width,
 };
 
 pub struct Signature {
     pub function: &'static Function,
     /// For each parameter. A pointer is a `U64`.
-    pub params: Box<[(Position, Scalar)]>,
+    pub params: Box<[(Position, Width)]>,
+    /// Whether nothing is passed or returned but in general registers.
+    pub fits_registers: bool,
+    /// If so, how much of each the function is given.
+    pub registers: [Width; 6],
     pub stack_words: u8,
-    /// `None` for `void`.
-    pub result: Option<Scalar>,
-    /// Whether the parameters and the result are all scalars, so that nothing is lent.
+    pub result: Width,
+    pub returns_float: bool,
+    /// Whether the parameters and the result are all integers in registers, so that nothing is lent.
     pub is_plain: bool,
     pub returns_constant: bool,
     pub has_callbacks: bool,
@@ -79,7 +83,7 @@ impl Signature {
         let mut params = Vec::new();
         for (index, param) in function.params.iter().enumerate() {
             let scalar = if let Param::Scalar(scalar) = param { *scalar } else { Scalar::U64 };
-            params.push((positions.next(scalar.is_float()), scalar));
+            params.push((positions.next(scalar.is_float()), scalar.width()));
             match param {
                 Param::Scalar(_) => {}
                 &Param::Cell { scalar, flow, needed } => {
@@ -109,16 +113,26 @@ impl Signature {
         let any = |is_wanted: fn(&Param) -> bool| function.params.iter().any(is_wanted);
         let returns_constant =
             matches!(function.returns, Returns::String { .. } | Returns::Bytes { .. });
+        let returns_float =
+            matches!(function.returns, Returns::Scalar(scalar) if scalar.is_float());
+        let fits_registers = positions.are_all_general_registers() && !returns_float;
         Self {
             function,
+            fits_registers,
+            registers: std::array::from_fn(|index| {
+                params.get(index).map_or(Width::default(), |param| param.1)
+            }),
+            returns_float,
             params: params.into(),
             stack_words: positions.stack_words(),
             result: match function.returns {
-                Returns::Void => None,
-                Returns::Scalar(scalar) => Some(scalar),
-                Returns::String { .. } | Returns::Bytes { .. } => Some(Scalar::U64),
+                Returns::Void => Width::default(),
+                Returns::Scalar(scalar) => scalar.width(),
+                Returns::String { .. } | Returns::Bytes { .. } => Scalar::U64.width(),
             },
-            is_plain: !returns_constant && !any(|param| !matches!(param, Param::Scalar(_))),
+            is_plain: fits_registers
+                && !returns_constant
+                && !any(|param| !matches!(param, Param::Scalar(_))),
             returns_constant,
             has_callbacks: any(|param| matches!(param, Param::Callback(_))),
             has_kept: any(|param| matches!(param, Param::Kept { .. })),

@@ -65,6 +65,7 @@ pub fn engage() {
         }
         RESTORER.store(kernel(libc::SIGSEGV, None).restorer, Relaxed);
         crate::fork::watch();
+        crate::thread::presence::prepare_claims();
         ENGAGED.store(true, SeqCst);
         (1..=LAST_SIGNAL).for_each(wrap);
     });

@@ -28,6 +28,11 @@ pub fn claim(thread: &Thread, info: &Info, context: &mut ucontext_t) -> bool {
         registers[REG_RDX as usize] = info.address() as i64;
         return true;
     }
+    if is_in_switch(thread) && info.signal == libc::SIGFPE && switch::is_x87_check(pc) {
+        thread.trap.set(Trap { signal: info.signal, ..Trap::NONE });
+        leave(context);
+        return true;
+    }
     if ours {
         interrupt(thread, context, info.signal, info.address());
     }

@@ -75,6 +75,10 @@ unsafe extern "C" fn triage(info: *const Info, context: *mut ucontext_t) -> Next
         let _ = info.send(sys::thread_id());
         return DONE;
     }
+    if !thread.is_in_runtime() {
+        // The thread was about to let these in. A call from the handler would take the list.
+        *mask::first_word(&mut context.uc_sigmask) &= !thread.deferred.take();
+    }
     if action.has(libc::SA_RESETHAND) {
         action::install(info.signal, Action::default());
     }
@@ -173,8 +177,9 @@ fn suspend(thread: &Thread, presence: &Presence, handler: impl FnOnce()) -> bool
     let offsets: [u32; SLOTS] = std::array::from_fn(|index| slot::WINDOW + 8 * index as u32);
     let (slots, gs_base, trap) =
         (offsets.map(switch::read_slot), switch::gs_base(), thread.trap.get());
-    let lane = thread.lane.take();
+    let (lane, had_suspended_call) = (thread.lane.take(), thread.has_suspended_call.replace(true));
     let restore_lane = || {
+        thread.has_suspended_call.set(had_suspended_call);
         if let Some(handlers) = thread.lane.replace(lane) {
             handlers.release();
         }
@@ -187,12 +192,15 @@ fn suspend(thread: &Thread, presence: &Presence, handler: impl FnOnce()) -> bool
     thread.clear_presence();
     switch::write_slot(HOST_STACK, 0);
     switch::write_slot(INTERRUPT, 0);
+    switch::write_slot(slot::HAS_SAVED_MXCSR, 0);
 
     unwind::watched(handler, &|| {
         thread.in_runtime(|| {
             restore_lane();
             presence.release(AWAY);
-            presence.on_abandon.abandon(presence.entered_in);
+            if let Some(caller) = &presence.caller {
+                caller.abandon(presence.entered_in);
+            }
         });
     });
 

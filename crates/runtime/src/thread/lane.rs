@@ -5,7 +5,7 @@
 
 use crate::sys;
 use std::num::NonZeroU32;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicUsize};
 
 pub const MAX_LANES: usize = 4096;
@@ -20,19 +20,22 @@ static EVER_USED: AtomicUsize = AtomicUsize::new(0);
 pub struct Lane(NonZeroU32);
 
 impl Lane {
+    /// Kept for signal handlers that interrupt a call, because its seats are always ready.
+    pub const FOR_HANDLERS: Self = Self(NonZeroU32::MIN);
+
     fn at(index: usize) -> Self {
         Self(NonZeroU32::MIN.saturating_add(index as u32))
     }
 
     /// Takes the lowest free lane, whose seats are the likeliest to be ready.
     #[cold]
-    pub fn acquire() -> Option<Self> {
+    pub fn acquire(is_in_handler: bool) -> Option<Self> {
         let thread = sys::thread_id();
         let take = |owner: &AtomicI32| {
-            owner.load(Relaxed) == 0 && owner.compare_exchange(0, thread, AcqRel, Relaxed).is_ok()
+            owner.load(Relaxed) == 0 && owner.compare_exchange(0, thread, SeqCst, Relaxed).is_ok()
         };
-        let index = OWNERS.iter().position(take)?;
-        EVER_USED.fetch_max(index + 1, std::sync::atomic::Ordering::SeqCst);
+        let index = (usize::from(!is_in_handler)..MAX_LANES).find(|index| take(&OWNERS[*index]))?;
+        EVER_USED.fetch_max(index + 1, SeqCst);
         Some(Self::at(index))
     }
 
@@ -40,12 +43,13 @@ impl Lane {
         OWNERS[self.index()].store(0, Release);
     }
 
+    #[inline(always)]
     pub fn index(self) -> usize {
-        self.0.get() as usize - 1
+        (self.0.get() as usize - 1) % MAX_LANES
     }
 
     pub fn owner(self) -> i32 {
-        OWNERS[self.index()].load(Acquire)
+        OWNERS[self.index()].load(SeqCst)
     }
 
     pub fn set_owner(self, thread: i32) {
@@ -54,6 +58,6 @@ impl Lane {
 
     /// Every lane that was ever taken.
     pub fn all() -> impl Iterator<Item = Self> {
-        (0..EVER_USED.load(std::sync::atomic::Ordering::SeqCst)).map(Self::at)
+        (0..EVER_USED.load(SeqCst)).map(Self::at)
     }
 }

@@ -31,6 +31,8 @@ pub struct Thread {
     /// The fault signals that the program believes this thread blocks.
     pub seems_to_block: Cell<u64>,
     pub lane: Cell<Option<Lane>>,
+    /// Whether a signal handler is running that interrupted a call.
+    pub has_suspended_call: Cell<bool>,
     /// Set while the thread is in a call, but not while that call is in a host callback.
     presence: Cell<Option<NonNull<Presence<'static>>>>,
     pub trap: Cell<Trap>,
@@ -123,6 +125,7 @@ impl Thread {
         compiler_fence(SeqCst);
     }
 
+    #[inline(always)]
     pub fn clear_presence(&self) {
         // SAFETY: there is nothing to keep in place.
         unsafe { self.set_presence(None) };

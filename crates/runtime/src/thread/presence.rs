@@ -1,10 +1,13 @@
 //! A thread's claim on a window, which a rewind waits for.
 
+use super::lane::Lane;
+use crate::compartment::Caller;
 use crate::deadline::Budget;
 use crate::switch::{self, INTERRUPT};
+use crate::sys;
 use std::cell::Cell;
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, compiler_fence, fence};
 
 /// Not in the window, or in a callback.
 pub const AWAY: u8 = 0;
@@ -23,22 +26,54 @@ pub struct Presence<'a> {
     /// Whether signals stay put off even in translated code, because the caller holds a lock.
     pub holds_lock: Cell<bool>,
     /// Told when a signal handler jumps out of the call.
-    pub on_abandon: &'a dyn Abandon,
+    pub caller: Option<Caller<'a>>,
 }
 
-pub trait Abandon {
-    fn abandon(&self, epoch: u64);
+/// Whether `flush_claims` can stand in for a fence in every `claim`.
+static HAS_MEMBARRIER: AtomicBool = AtomicBool::new(false);
+
+fn membarrier(command: i32) -> sys::Result {
+    // SAFETY: it takes no pointer.
+    unsafe { sys::call(libc::SYS_membarrier, &[command as u64]) }
+}
+
+/// Must come before the first claim. Forked children inherit the registration.
+pub fn prepare_claims() {
+    let registered = membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+    HAS_MEMBARRIER.store(registered.is_ok(), SeqCst);
+}
+
+/// Claims a window, and returns its epoch.
+///
+/// A rewind changes the epoch and then reads the states, and this does the reverse. With a fence
+/// in the middle of each, at least one of the two sees the other. Calls are common and rewinds
+/// rare, so where the kernel allows, the rewind has it run both fences.
+#[inline(always)]
+pub fn claim(state: &AtomicU8, epoch: &AtomicU64) -> u64 {
+    state.store(RUNNING, Relaxed);
+    compiler_fence(SeqCst);
+    if !HAS_MEMBARRIER.load(Relaxed) {
+        std::hint::cold_path();
+        fence(SeqCst);
+    }
+    epoch.load(SeqCst)
+}
+
+/// After an epoch has changed: makes every claim that missed the change visible.
+pub fn flush_claims() {
+    // Taking a lane is a fence, so a thread that has none yet will see the change.
+    let own = sys::thread_id();
+    if HAS_MEMBARRIER.load(SeqCst) && Lane::all().any(|lane| ![0, own].contains(&lane.owner())) {
+        let flushed = membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+        assert!(flushed.is_ok(), "the kernel refused `membarrier`, which it allowed at the start");
+    }
 }
 
 impl Presence<'_> {
-    /// Claims the window, and says whether it is still the one that this call entered.
-    ///
-    /// A rewind changes the epoch and then reads the states, and this does the reverse, so at
-    /// least one of the two sees the other.
+    /// Claims the window again, and says whether it is still the one that this call entered.
     #[inline(always)]
     pub fn claim(&self) -> bool {
-        self.state.swap(RUNNING, SeqCst);
-        self.epoch.load(SeqCst) == self.entered_in
+        claim(self.state, self.epoch) == self.entered_in
     }
 
     #[inline(always)]
