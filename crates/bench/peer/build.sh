@@ -19,6 +19,8 @@ if [ "$("$wabt/bin/wasm2c" --version 2>/dev/null)" != $version ]; then
 fi
 runtime=$wabt/share/wabt/wasm2c
 
+# Until it is written again, the peer counts as absent.
+rm -f "$out/description"
 "$here/sources.sh" "$out/sources"
 zlib=$out/sources/zlib
 sqlite=$out/sources/sqlite
@@ -37,17 +39,21 @@ build() {
         -o "$work/module.wasm"
     "$wabt/bin/wasm2c" --module-name module "$work/module.wasm" -o "$work/module.c"
     echo '#include "host.h"' >>"$work/module.c"
-    # The two -f flags are those that wasm2c needs to keep WebAssembly's meaning.
-    clang -O3 -march=native -mfsgsbase -fno-optimize-sibling-calls -frounding-math \
+    # wasm2c needs the two -f flags to keep WebAssembly's meaning. Some Intel cores run a branch
+    # slowly if it crosses a 32-byte line.
+    clang -O3 -march=native -mfsgsbase -mbranches-within-32B-boundaries \
+        -fno-optimize-sibling-calls -frounding-math \
         -DNDEBUG -DWASM_RT_ALLOW_SEGUE=1 -DWASM_RT_SEGUE_FREE_SEGMENT=1 \
         -I"$here" -I"$wabt/include" -I"$runtime" \
         "$work/module.c" "$drivers/rounds.c" \
         "$runtime/wasm-rt-impl.c" "$runtime/wasm-rt-mem-impl.c" -lm -o "$out/$name"
 }
 
+# Debian's build has UNALIGNED_OK too, and deflate is much slower without it.
 for name in deflate inflate; do
-    build $name -I"$zlib" "$zlib/adler32.c" "$zlib/compress.c" "$zlib/crc32.c" "$zlib/deflate.c" \
-        "$zlib/inffast.c" "$zlib/inflate.c" "$zlib/inftrees.c" "$zlib/trees.c" "$zlib/zutil.c"
+    build $name -DUNALIGNED_OK -I"$zlib" "$zlib/adler32.c" "$zlib/compress.c" "$zlib/crc32.c" \
+        "$zlib/deflate.c" "$zlib/trees.c" "$zlib/zutil.c" \
+        "$zlib/inffast.c" "$zlib/inflate.c" "$zlib/inftrees.c"
 done
 
 # The last three are the options of Debian's build that bear on this workload.
@@ -55,5 +61,6 @@ build sqlite -I"$sqlite" "$sqlite/sqlite3.c" "$here/no_system.c" \
     -DSQLITE_OS_OTHER -DSQLITE_THREADSAFE=0 -DSQLITE_OMIT_LOCALTIME -DSQLITE_OMIT_LOAD_EXTENSION \
     -DSQLITE_SECURE_DELETE -DSQLITE_OMIT_LOOKASIDE -DSQLITE_LIKE_DOESNT_MATCH_BLOBS
 
-echo "wasm2c $version with Segue; zlib from $(cat "$zlib.origin"); SQLite from $(cat "$sqlite.origin")" |
-    tee "$out/description"
+zlib_version=$(sed -n 's/^#define ZLIB_VERSION "\(.*\)"/\1/p' "$zlib/zlib.h")
+echo "wasm2c $version with Segue, with zlib $zlib_version from $(cat "$zlib.origin")" \
+    "and SQLite from $(cat "$sqlite.origin")" | tee "$out/description"
