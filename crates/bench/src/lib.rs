@@ -8,6 +8,7 @@ mod load;
 mod report;
 mod rounds;
 mod statistics;
+mod turns;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;

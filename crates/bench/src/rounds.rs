@@ -18,7 +18,7 @@ pub struct Samples {
 }
 
 impl Samples {
-    /// `rounds` is for each call of [`Self::take`].
+    /// `rounds` is for each start of the sides, and so for each call of [`Self::take`].
     pub fn new(rounds: usize) -> Self {
         Self { sides: Vec::new(), rounds }
     }
@@ -38,6 +38,12 @@ impl Samples {
             }
         }
         Ok(())
+    }
+
+    /// Adds a round whose sides took their turns elsewhere.
+    pub fn push(&mut self, round: &[f64]) {
+        self.sides.resize(round.len(), Vec::new());
+        self.sides.iter_mut().zip(round).for_each(|(side, &sample)| side.push(sample));
     }
 
     pub fn side(&self, side: usize) -> &[f64] {

@@ -102,3 +102,23 @@ impl Side {
         Ok(self.driver.round(self.passes)?.wall.as_secs_f64() * 1e9 / self.crossings as f64)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_log_must_have_every_call_and_fault() {
+        let count = |lines: &[&str]| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, lines.join("\n")).unwrap();
+            counted_calls(&Log::read(file.path()).unwrap(), &WAYS[3], 1).ok()
+        };
+        let (start, fault) = (r#"{"event":"start","level":"sealed"}"#, r#"{"event":"fault"}"#);
+        let exit = r#"{"event":"exit","calls":2}"#;
+        assert_eq!(count(&[start, fault, exit]), Some(2));
+        for lacking in [[fault, exit], [start, exit], [start, fault]] {
+            assert_eq!(count(&lacking), None);
+        }
+    }
+}

@@ -9,12 +9,10 @@ mod translate;
 
 use crate::Phases;
 use crate::harness::{self, Launcher, Log};
-use crate::report::{Comparison, Findings};
-use crate::rounds::Samples;
+use crate::report::Findings;
 use anyhow::{Context, Result, bail, ensure};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::Command;
 use tempfile::TempDir;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -87,30 +85,13 @@ impl Bench {
         Ok(log)
     }
 
-    /// Compares the wall time of a program that runs to its end, without and with libz sealed.
-    fn compare_runs(
-        &self,
-        name: &str,
-        rounds: usize,
-        command: impl Fn(&Launcher) -> Command,
-    ) -> Result<Comparison> {
-        self.choose(&[name], |name| name)?;
+    /// Runs a program natively and with libz sealed, which warms the caches, and insists on the
+    /// same output. Returns the two ways, in that order.
+    fn libz_sides(&self, command: impl Fn(&Launcher) -> Command) -> Result<[Launcher; 2]> {
         let (native, sealed) = (Launcher::native(), self.sealed(&["--isolate", "libz"]));
-        // This also warms the caches.
         let output = |launcher| harness::output(&mut command(launcher));
         ensure!(output(&native)? == output(&sealed)?, "the sealed program's output differs");
         self.take_log()?.clean_calls()?;
-
-        let (mut samples, mut calls) = (Samples::new(rounds), 0);
-        samples.take(&mut [(native, false), (sealed, true)], |(launcher, is_sealed)| {
-            let start = Instant::now();
-            harness::output(command(launcher).stdout(Stdio::null()))?;
-            let time = start.elapsed();
-            if *is_sealed {
-                calls += self.take_log()?.clean_calls()?;
-            }
-            Ok(time.as_secs_f64() * 1e3)
-        })?;
-        Ok(Comparison::new(name, "ms", &samples).with_calls(calls))
+        Ok([native, sealed])
     }
 }

@@ -111,3 +111,18 @@ fn prove_sealing(native: &Driver, sealed: &Driver, workload: &Workload) -> Resul
     ensure!(sealed.checksum == native.checksum, "the sealed checksum differs");
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_native_driver_does_not_pass_for_a_sealed_one() {
+        let scratch = tempfile::tempdir().unwrap();
+        let deflate = &WORKLOADS[0];
+        let program = build(&Compiler::new(scratch.path()).unwrap(), deflate).unwrap().unwrap();
+        let native = Driver::start(Command::new(program), b"some text").unwrap();
+        let error = prove_sealing(&native, &native, deflate).unwrap_err();
+        assert!(error.to_string().contains("has libz.so mapped as code"), "{error}");
+    }
+}
