@@ -135,6 +135,7 @@ impl Flow {
 
 /// Arithmetic on whole numbers, with no wrapping. Zero is false.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[repr(u8)]
 pub enum Expr {
     Const(i128),
     /// An integer parameter as the host passed it. A pointer is 1, or 0 if null.
@@ -235,6 +236,7 @@ pub enum Returns {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[repr(u8)]
 pub enum Param {
     Scalar(Scalar),
     /// A pointer to one scalar.

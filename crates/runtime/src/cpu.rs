@@ -29,8 +29,9 @@ pub struct Registers {
 }
 
 impl Registers {
+    #[inline(always)]
     pub fn arguments(&self) -> [u64; 6] {
-        [self.rdi, self.rsi, self.rdx, self.rcx, self.r8, self.r9]
+        six(|index| word([&self.rdi, &self.rsi, &self.rdx, &self.rcx, &self.r8, &self.r9][index]))
     }
 
     pub fn syscall_arguments(&self) -> [u64; 6] {
@@ -40,6 +41,20 @@ impl Registers {
     pub fn stack_pointer(&self) -> u32 {
         self.rsp as u32
     }
+}
+
+/// Reads a word that was only just stored. The compiler would read two at once, and the processor
+/// would then have to wait for both stores to finish.
+#[inline(always)]
+pub fn word(place: &u64) -> u64 {
+    // SAFETY: a reference is valid for reading.
+    unsafe { std::ptr::read_volatile(place) }
+}
+
+/// The arguments in registers. Unlike `array::from_fn`, this is always inlined.
+#[inline(always)]
+pub fn six(argument: impl Fn(usize) -> u64) -> [u64; 6] {
+    [argument(0), argument(1), argument(2), argument(3), argument(4), argument(5)]
 }
 
 /// Where the ABI passes an argument: in one of six integer registers, one of eight vector

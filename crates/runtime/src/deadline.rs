@@ -20,10 +20,27 @@ pub struct Budget {
 
 const UNLIMITED: u64 = u64::MAX;
 
-impl Budget {
-    #[inline(always)]
+/// What each call's budget starts at.
+#[derive(Clone, Copy)]
+pub struct Allowance(u64);
+
+impl Allowance {
+    /// A policy allows no deadline of centuries.
     pub fn new(deadline: Option<Duration>) -> Self {
-        Self { left: Cell::new(deadline.map_or(UNLIMITED, nanoseconds)), ticked: Cell::new(false) }
+        Self(deadline.map_or(UNLIMITED, |time| time.as_nanos() as u64))
+    }
+}
+
+impl From<Allowance> for Budget {
+    #[inline(always)]
+    fn from(allowance: Allowance) -> Self {
+        Self { left: Cell::new(allowance.0), ticked: Cell::new(false) }
+    }
+}
+
+impl Budget {
+    pub fn new(deadline: Option<Duration>) -> Self {
+        Allowance::new(deadline).into()
     }
 
     #[inline(always)]
@@ -34,7 +51,7 @@ impl Budget {
     /// Returns what was left.
     pub fn replace(&self, left: Option<Duration>) -> Option<Duration> {
         let old = self.left();
-        self.left.set(left.map_or(UNLIMITED, nanoseconds));
+        self.left.set(Allowance::new(left).0);
         old
     }
 
@@ -52,12 +69,6 @@ impl Budget {
             self.charge(TICK * missed.saturating_add(1));
         }
     }
-}
-
-/// A policy allows no deadline of centuries.
-#[inline(always)]
-fn nanoseconds(time: Duration) -> u64 {
-    time.as_nanos() as u64
 }
 
 /// Charges for the time between callbacks. A tick that falls in a callback is not the library's, so

@@ -29,23 +29,23 @@ impl Visit<'_> {
     #[inline(always)]
     pub fn lend(&self, len: u64) -> Result<Room, Failure> {
         let context = self.context.get();
-        let needed = len.min(WINDOW_SIZE).next_multiple_of(16) + 16;
+        let needed = (len.min(WINDOW_SIZE) + 31) & !15;
         if needed <= (context.loans_end - context.loans_start).into() {
             self.context
                 .set(Context { loans_start: context.loans_start + needed as u32, ..context });
             return Ok(Room { start: context.loans_start.into(), len });
         }
-        self.lend_from_heap(len, needed)
+        Ok(Room { start: self.lend_from_heap(needed)?.into(), len })
     }
 
     #[cold]
-    fn lend_from_heap(&self, len: u64, needed: u64) -> Result<Room, Failure> {
+    fn lend_from_heap(&self, needed: u64) -> Result<u32, Failure> {
         let start = self.allocate(needed, false)?;
         self.large_loans
             .borrow_mut()
             .try_push(start)
             .map_err(|_| &Cause::NoRoom("so many large buffers"))?;
-        Ok(Room { start: start.into(), len })
+        Ok(start)
     }
 
     #[inline]

@@ -14,6 +14,7 @@ pub use run::{Arguments, NO_CALLBACKS};
 pub use visit::Visit;
 
 use crate::Reporter;
+use crate::deadline::Allowance;
 use crate::error::Error;
 use crate::fork::HeldLocks;
 use crate::gate::{Lasting, Objects};
@@ -31,6 +32,7 @@ use std::sync::{Mutex, OnceLock};
 pub struct Compartment {
     pub name: &'static str,
     pub limits: Limits,
+    allowance: Allowance,
     pub sandbox: Sandbox,
     pub objects: Mutex<Objects>,
     pub lasting: Mutex<Lasting>,
@@ -93,6 +95,7 @@ impl Compartment {
         let new = Box::leak(Box::new(Self {
             name: &plan.compartment,
             limits: plan.limits,
+            allowance: Allowance::new(plan.limits.deadline),
             sandbox: Sandbox::new(plan.limits.memory)?,
             objects: Mutex::default(),
             lasting: Mutex::default(),

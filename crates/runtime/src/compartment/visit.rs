@@ -4,7 +4,7 @@ use super::Compartment;
 use super::loan::MAX_LARGE_LOANS;
 use super::rewind::Caller;
 use super::seat::{Context, Seat};
-use crate::deadline::Budget;
+
 use crate::fault::{Cause, Failure, Site};
 use crate::switch::{self, INTERRUPT};
 use crate::thread::lane::Lane;
@@ -54,7 +54,7 @@ impl Compartment {
             state: &seat.state,
             epoch: &self.epoch,
             entered_in,
-            budget: Budget::new(self.limits.deadline),
+            budget: self.allowance.into(),
             holds_lock: Cell::new(false),
             caller: Some(Caller { compartment: self, site }),
         };

@@ -8,6 +8,7 @@ use super::object::{Images, Room, Twin};
 use super::signature::Signature;
 use super::{Library, lasting};
 use crate::compartment::{Arguments, Visit};
+use crate::cpu::six;
 use crate::fault::{Cause, Failure};
 use crate::window::code::Target;
 use arrayvec::ArrayVec;
@@ -125,7 +126,7 @@ impl<'a> Call<'a> {
         let result = if signature.fits_registers {
             let inside =
                 |index| self.arguments.get(index).map_or(0, |argument: &Argument| argument.inside);
-            self.invoke_with(Arguments::InRegisters(std::array::from_fn(inside)))
+            self.invoke_with(Arguments::InRegisters(six(inside)))
         } else {
             self.invoke_with_any_arguments()
         }?;
@@ -137,8 +138,10 @@ impl<'a> Call<'a> {
     #[inline(never)]
     fn invoke_with_any_arguments(&mut self) -> Result<u64, Failure> {
         let &Signature { ref params, stack_words, returns_float, .. } = self.signature;
-        let values =
-            params.iter().zip(&*self.arguments).map(|(param, argument)| (param.0, argument.inside));
+        let values = params
+            .iter()
+            .zip(&*self.arguments)
+            .map(|(param, argument)| (param.position, argument.inside));
         let values = &values.collect::<ArrayVec<_, MAX_PARAMS>>();
         self.invoke_with(Arguments::Anywhere { values, stack_words, returns_float })
     }
@@ -176,28 +179,36 @@ impl<'a> Call<'a> {
 
 impl Scope for Call<'_> {
     #[inline(always)]
+    fn param(&self, index: Index) -> Option<i128> {
+        let index = usize::from(index);
+        Some(self.signature.params.get(index)?.value(self.arguments.get(index)?.host))
+    }
+
+    #[inline(always)]
+    fn result(&self) -> Option<i128> {
+        Some(match self.signature.returns_constant {
+            true => (self.result != 0).into(),
+            false => self.signature.result.value(self.result),
+        })
+    }
+
+    #[inline]
     fn lookup(&self, name: &Expr) -> Option<i128> {
-        let param = |index: Index| {
-            Some((
-                self.signature.function.params.get(usize::from(index))?,
-                self.arguments.get(usize::from(index))?,
-            ))
-        };
         Some(match *name {
-            Expr::Param(index) => match param(index)? {
-                (Param::Scalar(scalar), argument) => scalar.value(argument.host),
-                (_, argument) => (argument.host != 0).into(),
-            },
+            Expr::Param(index) => self.param(index)?,
             Expr::Cell(index) | Expr::OldCell(index) => {
-                let (Param::Cell { scalar, .. }, argument) = param(index)? else { return None };
+                let index = usize::from(index);
+                let Param::Cell { scalar, .. } = self.signature.function.params.get(index)? else {
+                    return None;
+                };
+                let argument = self.arguments.get(index)?;
                 scalar.value(if matches!(name, Expr::Cell(_)) {
                     argument.after
                 } else {
                     argument.before
                 })
             }
-            Expr::Result if self.signature.returns_constant => (self.result != 0).into(),
-            Expr::Result => self.signature.result.value(self.result),
+            Expr::Result => self.result()?,
             Expr::Field { object, field } => self
                 .twin(object)
                 .map_or(0, |twin| twin.param.shape.place(field).value(twin.checked)),

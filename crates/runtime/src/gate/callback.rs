@@ -3,11 +3,29 @@
 use super::buffer::token;
 use super::call::Call;
 use super::formula::{Formula, Scope};
-use crate::compartment::NO_CALLBACKS;
+use crate::compartment::{NO_CALLBACKS, Visit};
+use crate::cpu::{six, word};
 use crate::fault::{Cause, Failure};
 use bulkhead_abi::contract::{Callback, CallbackParam, Expr, Index, Param};
 
 type HostFunction = extern "C-unwind" fn(u64, u64, u64, u64, u64, u64) -> u64;
+
+#[inline(always)]
+fn run(
+    visit: &Visit,
+    function: HostFunction,
+    callback: &Callback,
+    checked: &[u64; 6],
+) -> Result<i128, Failure> {
+    let result = visit.step_out(
+        #[inline(always)]
+        || {
+            let [a, b, c, d, e, f] = six(|index| word(&checked[index]));
+            function(a, b, c, d, e, f)
+        },
+    )?;
+    Ok(callback.returns.map_or(0, |scalar| scalar.value(result)))
+}
 
 impl Call<'_> {
     /// `number` and `given` are the library's word. The host sees only what is checked against
@@ -26,7 +44,7 @@ impl Call<'_> {
 
         let mut checked = [0; 6];
         let mut refill = None;
-        for (index, param) in callback.params.iter().enumerate() {
+        for (index, param) in (0..6).zip(&callback.params) {
             checked[index] = match *param {
                 CallbackParam::Scalar(scalar) => scalar.extend(given[index]),
                 CallbackParam::Token(param) => {
@@ -45,21 +63,32 @@ impl Call<'_> {
                 }
             };
         }
+        match refill {
+            None => run(self.visit, function, callback, &checked).map(|result| result as u64),
+            Some(refill) => {
+                self.ask_for_input(function, callback, refill, checked, given[refill.0])
+            }
+        }
+    }
+
+    /// Serves a callback whose parameter `index`, the library's `place`, receives more input.
+    #[inline(never)]
+    fn ask_for_input(
+        &mut self,
+        function: HostFunction,
+        callback: &Callback,
+        (index, object, cursor): (usize, Index, Index),
+        mut checked: [u64; 6],
+        place: u64,
+    ) -> Result<u64, Failure> {
         let visit = self.visit;
-        let run = |[a, b, c, d, e, f]: [u64; 6]| {
-            let result = visit.step_out(|| function(a, b, c, d, e, f))?;
-            Ok(callback.returns.map_or(0, |scalar| scalar.value(result)))
-        };
-        let Some((index, object, cursor)) = refill else {
-            return run(checked).map(|result| result as u64);
-        };
         let piece = self.refill(object, cursor, || {
             let mut next = 0_u64;
             checked[index] = &raw mut next as u64;
-            let count = run(checked)?;
+            let count = run(visit, function, callback, &checked)?;
             Ok((next, count.max(0) as u64))
         })?;
-        visit.window().write(given[index], piece.start)?;
+        visit.window().write(place, piece.start)?;
         Ok(piece.len)
     }
 

@@ -228,7 +228,6 @@ impl Call<'_> {
 
     /// The library has used up a cursor's piece and wants more. Input that was held back comes
     /// first; only then is `ask_host` run for a new pointer and count.
-    #[inline(never)]
     pub fn refill(
         &mut self,
         object: Index,

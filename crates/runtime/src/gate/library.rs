@@ -1,6 +1,7 @@
 //! A stand-in library, joined to the compartment that holds the real one.
 
 use super::HostArguments;
+use super::direct::Direct;
 use super::shape::Shape;
 use super::signature::Signature;
 use crate::Reporter;
@@ -25,6 +26,7 @@ pub struct Library {
 
 pub(super) struct Entry {
     pub signature: Signature,
+    direct: Option<Direct>,
     pub site: Site<'static>,
     /// Where the function starts, in the compartment's code space.
     pub target: Option<Target>,
@@ -66,7 +68,8 @@ impl Library {
             library.by_function[index] = Some(library.exports.len());
             let signature = Signature::new(&functions[index], library.shapes);
             let target = compartment.sandbox.code.target(site.entry);
-            library.exports.push(Ok(Box::new(Entry { signature, site, target })));
+            let direct = Direct::new(&functions[index]);
+            library.exports.push(Ok(Box::new(Entry { signature, direct, site, target })));
         }
         Ok(library)
     }
@@ -102,7 +105,12 @@ impl Library {
         let was_in_runtime = thread.set_in_runtime(true);
 
         let result = match export {
-            Ok(entry) if entry.signature.is_plain => self.call_plain(entry, arguments),
+            Ok(entry)
+                if let Some(direct) = &entry.direct
+                    && direct.serves(arguments) =>
+            {
+                self.call_directly(entry, direct, arguments)
+            }
             // SAFETY: the caller vouches for the arguments.
             Ok(entry) if entry.signature.objects.is_empty() => unsafe {
                 self.call_lending::<false>(entry, arguments)

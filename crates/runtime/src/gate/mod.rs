@@ -8,6 +8,7 @@ mod buffer;
 mod call;
 mod callback;
 mod cursor;
+mod direct;
 mod formula;
 mod kept;
 mod lasting;
@@ -22,8 +23,10 @@ pub(crate) use lasting::Lasting;
 pub use library::Library;
 pub(crate) use objects::Objects;
 
-use crate::cpu::Position;
-use bulkhead_abi::contract::Width;
+use arrayvec::ArrayVec;
+use bulkhead_abi::contract::MAX_PARAMS;
+use call::Argument;
+use signature::Signature;
 
 /// A call's arguments, where the host's ABI put them.
 #[repr(C)]
@@ -37,13 +40,20 @@ impl HostArguments {
     /// The unused bytes of a register may hold anything of the host's, so they are dropped.
     ///
     /// # Safety
-    /// The host must have passed an argument there.
+    /// The host must have called a function of this signature.
     #[inline(always)]
-    unsafe fn get(&self, (position, width): (Position, Width)) -> u64 {
-        width.extend(match position.on_stack() {
-            None => self.registers[position.index()],
-            // SAFETY: the caller vouches for the argument.
-            Some(index) => unsafe { self.stack.add(index).read() },
-        })
+    unsafe fn collect(
+        &self,
+        signature: &Signature,
+        arguments: &mut ArrayVec<Argument, MAX_PARAMS>,
+    ) {
+        for param in &signature.params {
+            let bits = match param.position.on_stack() {
+                None => self.registers[param.position.index()],
+                // SAFETY: the caller vouches for the argument.
+                Some(index) => unsafe { self.stack.add(index).read() },
+            };
+            arguments.push(Argument::new(param.width.extend(bits)));
+        }
     }
 }

@@ -5,17 +5,17 @@ use super::call::{Argument, Call};
 use super::library::Entry;
 use super::signature::ObjectParam;
 use super::{HostArguments, Library, lasting};
-use crate::compartment::{Arguments, NO_CALLBACKS, Visit};
+use crate::compartment::Visit;
 
 use crate::fault::{Cause, Failure};
 use crate::window::copy::write_host_number;
 use arrayvec::ArrayVec;
-use bulkhead_abi::contract::{Expr, Life, MAX_PARAMS};
+use bulkhead_abi::contract::Life;
 
 use std::cell::Cell;
 
 /// Small enough to stay in the cache between the copy and its use.
-const FOLD_PIECE: u64 = 64 << 10;
+pub const FOLD_PIECE: u64 = 64 << 10;
 /// How often a call that could report failure is made again after other threads' faults.
 const RETRIES: u32 = 8;
 
@@ -25,41 +25,6 @@ fn is_long([buffer, length, _]: [usize; 3], arguments: &[Argument]) -> bool {
 }
 
 impl Library {
-    /// Makes a call that lends nothing.
-    #[inline(always)]
-    pub(super) fn call_plain(
-        &'static self,
-        entry: &'static Entry,
-        host: &HostArguments,
-    ) -> Option<u64> {
-        let signature = &entry.signature;
-        let result = self.persist(
-            entry,
-            #[inline(always)]
-            |visit| {
-                let widths = &signature.registers;
-                let arguments =
-                    std::array::from_fn(|index| widths[index].extend(host.registers[index]));
-                // SAFETY: the target is this compartment's.
-                let result = unsafe {
-                    visit.call(entry.target, Arguments::InRegisters(arguments), |_, _| {
-                        Err(NO_CALLBACKS)
-                    })
-                }?;
-                visit.check_current()?;
-                let scope = |name: &Expr| match *name {
-                    Expr::Param(index) => Some(
-                        widths.get(usize::from(index))?.value(host.registers[usize::from(index)]),
-                    ),
-                    Expr::Result => Some(signature.result.value(result)),
-                    _ => None,
-                };
-                signature.check(&scope).map(|()| signature.result.extend(result))
-            },
-        );
-        result.map_or_else(|failure| self.fail(entry, &[], failure), Some)
-    }
-
     /// `HAS_OBJECTS` spares the calls that have none the tests for them.
     ///
     /// # Safety
@@ -70,11 +35,9 @@ impl Library {
         entry: &'static Entry,
         host: &HostArguments,
     ) -> Option<u64> {
-        let mut arguments = ArrayVec::<Argument, MAX_PARAMS>::new();
-        for param in &entry.signature.params {
-            // SAFETY: the caller vouches for the arguments.
-            arguments.push(Argument::new(unsafe { host.get(*param) }));
-        }
+        let mut arguments = ArrayVec::new();
+        // SAFETY: the caller vouches for the arguments.
+        unsafe { host.collect(&entry.signature, &mut arguments) };
         let anchor = Cell::new(None);
         if HAS_OBJECTS
             && let Some(new) = entry.signature.objects.last().filter(|object| object.is_new)
@@ -84,11 +47,16 @@ impl Library {
                 .map(|value| value as u64)
                 .or_else(|| self.fail(entry, &arguments, &Cause::NoRoom("an object")));
         }
-        let result = self.persist(
-            entry,
+        let result = self.compartment.visit(
+            &entry.site,
             #[inline(always)]
-            |visit| self.call_in_pieces::<HAS_OBJECTS>(visit, entry, &mut arguments, &anchor),
+            |visit| {
+                visit.count_call();
+                self.call_in_pieces::<HAS_OBJECTS>(visit, entry, &mut arguments, &anchor)
+            },
         );
+        let result =
+            result.or_else(|failure| self.persist(entry, &mut arguments, &anchor, failure));
         // It is the block of an object that was destroyed, or that was not created after all.
         if HAS_OBJECTS && let Some(anchor) = anchor.get() {
             anchor.free();
@@ -98,35 +66,28 @@ impl Library {
 
     /// Makes the call again if another thread's fault cuts it short. Nothing reaches the host's
     /// variables before a call's end, but a callback cannot be taken back.
-    #[inline(always)]
-    fn persist(
-        &self,
-        entry: &Entry,
-        mut attempt: impl FnMut(&Visit) -> Result<u64, Failure>,
+    #[cold]
+    pub(super) fn persist(
+        &'static self,
+        entry: &'static Entry,
+        arguments: &mut [Argument],
+        anchor: &Cell<Option<Anchor>>,
+        failure: Failure,
     ) -> Result<u64, Failure> {
         let signature = &entry.signature;
-        let mut retries = 0;
-        loop {
-            let result = self.compartment.visit(
-                &entry.site,
-                #[inline(always)]
-                |visit| {
-                    if retries == 0 {
-                        visit.count_call();
-                    }
-                    attempt(visit)
-                },
-            );
-            match result {
-                Err(Cause::Rewound)
-                    if !signature.has_callbacks
-                        && (retries < RETRIES || signature.function.on_fault.is_none()) =>
-                {
-                    retries = retries.saturating_add(1);
-                }
-                result => return result,
-            }
+        let (mut result, mut retries) = (Err(failure), 0);
+        while matches!(result, Err(Cause::Rewound))
+            && !signature.has_callbacks
+            && (retries < RETRIES || signature.function.on_fault.is_none())
+        {
+            retries = retries.saturating_add(1);
+            result =
+                self.compartment.visit(&entry.site, |visit| match signature.objects.is_empty() {
+                    true => self.call_in_pieces::<false>(visit, entry, arguments, anchor),
+                    false => self.call_in_pieces::<true>(visit, entry, arguments, anchor),
+                });
         }
+        result
     }
 
     #[inline(always)]
@@ -169,7 +130,12 @@ impl Library {
 
     /// Leaves the host's variables saying that nothing was produced.
     #[cold]
-    fn fail(&'static self, entry: &Entry, arguments: &[Argument], failure: Failure) -> Option<u64> {
+    pub(super) fn fail(
+        &'static self,
+        entry: &Entry,
+        arguments: &[Argument],
+        failure: Failure,
+    ) -> Option<u64> {
         let Entry { signature, site, .. } = entry;
         if let Cause::NoRoom(what) = failure {
             self.compartment.report_denial(site, what, None);

@@ -10,17 +10,12 @@ use bulkhead_abi::contract::{
 
 pub struct Signature {
     pub function: &'static Function,
-    /// For each parameter. A pointer is a `U64`.
-    pub params: Box<[(Position, Width)]>,
+    pub params: Box<[Passing]>,
     /// Whether nothing is passed or returned but in general registers.
     pub fits_registers: bool,
-    /// If so, how much of each the function is given.
-    pub registers: [Width; 6],
     pub stack_words: u8,
     pub result: Width,
     pub returns_float: bool,
-    /// Whether the parameters and the result are all integers in registers, so that nothing is lent.
-    pub is_plain: bool,
     pub returns_constant: bool,
     pub has_callbacks: bool,
     pub has_kept: bool,
@@ -34,6 +29,21 @@ pub struct Signature {
     pub objects: Box<[ObjectParam]>,
     pub ensures: Box<[(Formula, Failure)]>,
     pub effects: Box<[(Formula, Change)]>,
+}
+
+/// How a parameter is passed.
+pub struct Passing {
+    pub position: Position,
+    pub width: Width,
+    is_pointer: bool,
+}
+
+impl Passing {
+    /// What an expression makes of it.
+    #[inline(always)]
+    pub fn value(&self, bits: u64) -> i128 {
+        if self.is_pointer { (bits != 0).into() } else { self.width.value(bits) }
+    }
 }
 
 pub struct CellParam {
@@ -83,7 +93,11 @@ impl Signature {
         let mut params = Vec::new();
         for (index, param) in function.params.iter().enumerate() {
             let scalar = if let Param::Scalar(scalar) = param { *scalar } else { Scalar::U64 };
-            params.push((positions.next(scalar.is_float()), scalar.width()));
+            params.push(Passing {
+                position: positions.next(scalar.is_float()),
+                width: scalar.width(),
+                is_pointer: !matches!(param, Param::Scalar(_)),
+            });
             match param {
                 Param::Scalar(_) => {}
                 &Param::Cell { scalar, flow, needed } => {
@@ -119,9 +133,6 @@ impl Signature {
         Self {
             function,
             fits_registers,
-            registers: std::array::from_fn(|index| {
-                params.get(index).map_or(Width::default(), |param| param.1)
-            }),
             returns_float,
             params: params.into(),
             stack_words: positions.stack_words(),
@@ -130,9 +141,6 @@ impl Signature {
                 Returns::Scalar(scalar) => scalar.width(),
                 Returns::String { .. } | Returns::Bytes { .. } => Scalar::U64.width(),
             },
-            is_plain: fits_registers
-                && !returns_constant
-                && !any(|param| !matches!(param, Param::Scalar(_))),
             returns_constant,
             has_callbacks: any(|param| matches!(param, Param::Callback(_))),
             has_kept: any(|param| matches!(param, Param::Kept { .. })),

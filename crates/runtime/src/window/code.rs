@@ -9,6 +9,7 @@ use bulkhead_abi::contract::MAX_PARAMS;
 use bulkhead_abi::image::{self, Header};
 use bulkhead_abi::layout::{GUARD, PAGE, WINDOW_SIZE};
 use bulkhead_abi::slot;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -123,7 +124,7 @@ impl CodeSpace {
     /// Where control may enter for the library's `address`.
     #[inline(always)]
     pub fn target(&self, address: u32) -> Option<Target> {
-        self.entry(address).map(|offset| Target(self.code_base() + u64::from(offset)))
+        NonZeroU64::new(self.code_base() + u64::from(self.entry(address)?)).map(Target)
     }
 
     pub fn module_at(&self, address: u32) -> Option<Module> {
@@ -152,11 +153,11 @@ impl CodeSpace {
 
 /// An address that the verifier accepted as a way into the code.
 #[derive(Clone, Copy)]
-pub struct Target(u64);
+pub struct Target(NonZeroU64);
 
 impl Target {
     pub fn address(self) -> u64 {
-        self.0
+        self.0.get()
     }
 }
 
