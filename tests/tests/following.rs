@@ -86,6 +86,27 @@ fn any_one_variable_can_be_missing() {
 }
 
 #[test]
+fn a_lookup_that_goes_straight_to_libc_is_followed_too() {
+    let (run, direct, checksum) = (Run::sealed(), built("direct", &[]), built("checksum", &[]));
+    let plugins = ["-fplt", "-fno-plt"].map(|calls| built("direct", &["-shared", "-fPIC", calls]));
+    for how in ["handle", "version", &plugins[0], &plugins[1]] {
+        run.output(&direct, &[how, &checksum]).sealed_success();
+    }
+    let mut names = vec!["same", "posix_spawn", "syscall", "fexecve", "execl", "execve"];
+    names.extend(["sigaction", "signal", "sigaltstack", "sigprocmask", "pthread_sigmask"]);
+    names.extend(SEARCHING.iter().chain(&SHELLS));
+    assert_eq!(run.output(&direct, &names).success().text(), "");
+}
+
+#[test]
+fn another_preloaded_execve_still_runs_once() {
+    let run = Run::sealed().env("LD_PRELOAD", built("interposer", &["-shared", "-fPIC"]));
+    let outcome = start(&run, "execv", "clear", &built("checksum", &[]));
+    // Once for `bulkhead run` itself.
+    assert_eq!(outcome.sealed_success().text(), format!("seenseen{ARGUMENTS}"));
+}
+
+#[test]
 fn a_failed_start_returns_its_own_error() {
     let run = Run::sealed();
     for how in ["execve", "execl", "execlp", "execle", "SYS_execve", "posix_spawn"] {
@@ -144,6 +165,22 @@ fn nothing_starts_once_a_part_is_gone() {
 }
 
 #[test]
+fn nothing_starts_once_a_part_is_damaged() {
+    let run = with_cache(0o755);
+    for damage in ["b''", "old[:10]", "b'?' + old[1:]"] {
+        for parts in ["['LD_PRELOAD']", "['LD_AUDIT']", "['LD_PRELOAD', 'LD_AUDIT']"] {
+            let script = format!(
+                "import os\nfor path in map(os.getenv, {parts}):\n old = open(path, 'rb').read()\n \
+                 os.remove(path); open(path, 'wb').write({damage})\nprint(os.system('echo ran'))"
+            );
+            let outcome = run.output("/usr/bin/python3", &["-c", &script]);
+            assert_eq!(outcome.success().text(), "-1\n", "{outcome}");
+            assert!(outcome.stderr.contains("would run unprotected"), "{outcome}");
+        }
+    }
+}
+
+#[test]
 fn incomplete_variables_stop_a_program_that_was_started_behind_our_back() {
     let run = with_cache(0o755);
     let checksum = built("checksum", &[]);
@@ -188,6 +225,22 @@ fn a_static_child_runs_and_is_reported() {
     let text = run.write("text", format!("#! {plain} -x\n"));
     let script = install(&run, text.to_str().unwrap(), "script", 0o755);
     assert_uncovered(&start(&run, "execv", "clear", &script), "static");
+}
+
+#[test]
+fn a_spawned_child_is_judged_in_the_directory_that_it_starts_in() {
+    let (run, elsewhere) = (Run::sealed().env("PATH", "."), built("elsewhere", &[]));
+    fs::create_dir(run.path("inner")).unwrap();
+    install(&run, &built("plain", &["-static"]), "inner/plain", 0o755);
+    install(&run, &built("plain", &[]), "plain", 0o755);
+    for program in ["./plain", "plain"] {
+        for how in ["chdir", "fchdir"] {
+            assert_uncovered(&run.output(&elsewhere, &[how, "inner", program]), "is statically");
+            let covered = run.output(&elsewhere, &[how, "inner/..", program]);
+            assert!(covered.success().log.events("uncovered").is_empty(), "{covered}");
+        }
+        assert_uncovered(&run.output(&elsewhere, &["open", "inner", program]), "not be checked");
+    }
 }
 
 #[test]
@@ -266,6 +319,7 @@ fn a_real_library_that_slips_past_the_search_stops_the_program() {
         let outcome = run.output(&open, &[setting, path]);
         assert_eq!(outcome.code(), Some(REFUSED), "{outcome}");
         assert!(outcome.stderr.contains("mapped the real library"), "{outcome}");
+        assert!(outcome.stderr.contains("dlmopen"), "{outcome}");
     }
 }
 

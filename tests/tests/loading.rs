@@ -1,8 +1,8 @@
 //! Which file is sealed, how its code is mapped, and what is kept for the next start.
 
-use bulkhead_tests::{Outcome, Run, Z_MEM_ERROR, fixture};
+use bulkhead_tests::{Outcome, REFUSED, Run, Z_MEM_ERROR, fixture};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 const CRASH: &str = "!bug crash\n";
@@ -47,6 +47,87 @@ fn a_library_opened_by_its_path() {
     let (program, library) = (fixture::program("hosts/dlopen.c", &[]), fixture::faulty_zlib());
     let sealed = seals_the_faulty_zlib(|run| run.output(&program, &[library.to_str().unwrap()]));
     assert_eq!(sealed.text(), format!("{Z_MEM_ERROR}\n").repeat(2));
+}
+
+/// Runs the compiler in the run's directory.
+fn cc(run: &Run, arguments: &str) {
+    let mut cc = Run::native().command("cc");
+    run.finish(cc.current_dir(run.path("")).args(arguments.split(' '))).success();
+}
+
+#[test]
+fn a_library_with_no_soname_under_any_of_its_names() {
+    let (run, open) = (Run::sealed(), fixture::program("following/open.c", &[]));
+    run.write("z.c", "unsigned long crc32(void) { return 0xe8b7be43; }");
+    for directory in ["found", "other"] {
+        fs::create_dir(run.path(directory)).unwrap();
+        cc(&run, &format!("-shared -fPIC z.c -o {directory}/libz.so.1.3"));
+        for link in ["libz.so", "libz.so.1"] {
+            symlink("libz.so.1.3", run.path(directory).join(link)).unwrap();
+        }
+    }
+    fs::hard_link(run.path("found/libz.so.1.3"), run.path("plugin.so")).unwrap();
+    fs::copy(run.path("plugin.so"), run.path("libz.so.1.4")).unwrap();
+    let run = run.env("LD_LIBRARY_PATH", "found");
+    for name in ["libz.so", "found/libz.so.1.3", "./plugin.so", "other/libz.so", "./libz.so.1.4"] {
+        run.output(&open, &["plain", name]).sealed_success();
+    }
+}
+
+#[test]
+fn a_library_opened_through_a_descriptor() {
+    let (program, library) = (fixture::program("hosts/dlopen.c", &[]), fixture::faulty_zlib());
+    for path in ["/proc/self/fd/7", "/dev/fd/7"] {
+        let script = format!("exec {program:?} {path} 7<{library:?}");
+        seals_the_faulty_zlib(|run| run.output("sh", &["-c", &script]));
+    }
+}
+
+#[test]
+fn a_library_with_no_versions_serves_a_program_that_asks_for_them() {
+    let run = Run::sealed();
+    run.write("z.c", "long compressBound(long len) { return len + 99; }");
+    run.write("main.c", "#include <zlib.h>\nint main(void) { return compressBound(1); }");
+    cc(&run, "main.c -o main -lz");
+    cc(&run, "-shared -fPIC z.c -o libz.so.1 -Wl,-soname,libz.so.1,--no-as-needed");
+    let outcome = run.env("LD_LIBRARY_PATH", ".").output("./main", &[]);
+    assert_eq!(
+        (outcome.code(), outcome.log.calls_of(outcome.pid)),
+        (Some(100), Some(1)),
+        "{outcome}"
+    );
+}
+
+#[test]
+fn dependencies_are_found_as_the_programs_loader_would_find_them() {
+    let run = Run::sealed();
+    fs::create_dir(run.path("lib")).unwrap();
+    run.write("extra.c", "long extra(void) { return 99; }");
+    run.write("z.c", "long extra(void); long compressBound(long len) { return len + extra(); }");
+    run.write("main.c", "long compressBound(long); int main(void) { return compressBound(1); }");
+    cc(&run, "-shared -fPIC extra.c -o lib/libextra.so");
+    cc(&run, "-shared -fPIC z.c -o lib/libz.so.1 -Wl,-soname,libz.so.1 -Llib -lextra");
+    // A RUNPATH does not reach a library's dependencies, but the program may have loaded them.
+    for flags in ["--disable-new-dtags", "--enable-new-dtags,--no-as-needed -Llib -lextra"] {
+        cc(
+            &run,
+            &format!("main.c -o main lib/libz.so.1 -Wl,-rpath-link,lib,-rpath,$ORIGIN/lib,{flags}"),
+        );
+        for outcome in [run.output("./main", &[]), run.output("env", &["./main"])] {
+            assert_eq!(outcome.code(), Some(100), "{outcome}");
+            assert_eq!(outcome.log.calls_of(outcome.pid), Some(1), "{outcome}");
+        }
+    }
+}
+
+#[test]
+fn too_few_descriptors_are_named_as_the_cause() {
+    let (run, program) = (Run::sealed(), fixture::program("hosts/mappings.c", &[]));
+    for limit in 4..8 {
+        let outcome = run.output("sh", &["-c", &format!("ulimit -n {limit}; exec {program:?}")]);
+        let is_explained = outcome.code() == Some(REFUSED) && outcome.stderr.contains("ulimit -n");
+        assert!(is_explained || outcome.code() == Some(0), "{outcome}");
+    }
 }
 
 #[test]

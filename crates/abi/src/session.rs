@@ -7,7 +7,8 @@ use std::ffi::CString;
 
 /// Holds the path of the [`Session`], which is in postcard's encoding.
 pub const SESSION_VARIABLE: &str = "BULKHEAD_SESSION";
-/// Holds the isolated libraries' names, separated by colons, for the auditor.
+/// Lists the isolated libraries for the auditor, separated by colons: each one's name, then a tab
+/// and its path unless that has a colon.
 pub const LIBRARIES_VARIABLE: &str = "BULKHEAD_LIBRARIES";
 /// Holds the path of the `bulkhead` command, which the auditor runs to get a stand-in.
 pub const COMMAND_VARIABLE: &str = "BULKHEAD_COMMAND";
@@ -57,10 +58,13 @@ impl Session {
     /// The variables for a session that is stored at `path`.
     pub fn variables(&self, path: &[u8]) -> Vec<Variable> {
         let libraries = self.compartments.iter().flat_map(|compartment| &compartment.libraries);
-        let names: Vec<&str> = libraries.map(|library| library.name.as_str()).collect();
+        let listed = libraries.map(|Library { name, path, .. }| match path.as_bytes() {
+            path if path.contains(&b':') => name.as_bytes().to_vec(),
+            path => [name.as_bytes(), path].join(&b'\t'),
+        });
         [
             (SESSION_VARIABLE, path, false),
-            (LIBRARIES_VARIABLE, names.join(":").as_bytes(), false),
+            (LIBRARIES_VARIABLE, &listed.collect::<Vec<_>>().join(&b':'), false),
             (COMMAND_VARIABLE, self.command.as_bytes(), false),
             ("LD_PRELOAD", self.runtime.as_bytes(), true),
             ("LD_AUDIT", self.auditor.as_bytes(), true),

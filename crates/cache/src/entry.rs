@@ -65,6 +65,12 @@ impl Entry {
     }
 }
 
+/// Whether `bytes` are what was written to `path`. It does not allocate.
+pub fn is_intact(path: &Path, bytes: &[u8]) -> bool {
+    let parts = bytes.split_last_chunk::<TRAILER_SIZE>();
+    parts.is_some_and(|(content, found)| found == trailer(path, content).as_flattened())
+}
+
 /// The checksum covers the name too, so one entry cannot pass for another.
 fn trailer(path: &Path, content: &[u8]) -> [[u8; 8]; 2] {
     let name = XxHash3_64::oneshot(path.file_name().unwrap_or_default().as_bytes());

@@ -8,7 +8,7 @@ mod error;
 mod key;
 
 pub use directory::VARIABLE;
-pub use entry::{Damage, Entry};
+pub use entry::{Damage, Entry, is_intact};
 pub use error::Error;
 pub use key::{Key, Kind};
 

@@ -10,6 +10,8 @@
 mod command;
 #[path = "auditor/elf.rs"]
 mod elf;
+#[path = "auditor/libraries.rs"]
+mod libraries;
 #[path = "auditor/link_map.rs"]
 mod link_map;
 #[path = "auditor/mem.rs"]
@@ -27,7 +29,7 @@ use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char, c_int, c_long, c_uint};
 use elf::{Candidate, Elf};
 use link_map::LinkMap;
-use path::{PathBuffer, file_name};
+use path::PathBuffer;
 use settings::Settings;
 use sys::stop;
 
@@ -111,7 +113,10 @@ impl Auditor {
         }
         // A path that cannot be worked out is left to the loader, and `admit` sees the result.
         let is_path = match is_original {
-            true => text.contains(&b'/') && self.candidate.expand(text, asker.name()).is_some(),
+            true => {
+                text.contains(&b'/')
+                    && self.candidate.expand(text, asker.name().to_bytes()).is_some()
+            }
             false => self.candidate.set(text).is_some(),
         };
         if !is_path {
@@ -123,15 +128,17 @@ impl Auditor {
             Candidate::Damaged => None,
             Candidate::Native(elf) => elf.soname(&mut soname),
         };
-        let Some(library) = settings.isolated(soname, file_name(self.candidate.as_bytes())) else {
+        let Some(library) = settings.libraries.find(soname, self.candidate.as_c_str()) else {
             return name;
         };
         let fetched = self.replaced.set(text).and_then(|()| {
             self.candidate.make_absolute()?;
+            self.candidate.name_this_process()?;
             command::fetch_stand_in(
                 settings,
                 library,
                 self.candidate.as_c_str(),
+                asker.name(),
                 &mut self.stand_in,
             )
         });
@@ -142,7 +149,7 @@ impl Auditor {
                 b", so the program stops: `",
                 settings.command.to_bytes(),
                 b" stand-in` gave no stand-in for it. Fix the cause above, or check that this user \
-                  can run that command",
+                  can run that command, within `ulimit -n` and `ulimit -u`",
             ]);
         }
         self.stand_in.as_c_str()
@@ -151,15 +158,15 @@ impl Auditor {
     /// Stops the program if `map` is a real isolated library. None of its code has run yet.
     fn admit(&mut self, map: &LinkMap) {
         let Some(settings) = &self.settings else { return };
-        if let Some(library) = settings.isolated(map.soname(), file_name(map.name()))
+        if let Some(library) = settings.libraries.find(map.soname(), map.name())
             && !self.handed_out(map)
         {
             stop(&[
                 library.to_bytes(),
                 b" is isolated, but the loader mapped the real library from ",
-                map.name(),
-                b", so the program stops. Load it with dlopen, by name or by a path that has no \
-                  $LIB or $PLATFORM, and with no other auditor that redirects it",
+                map.name().to_bytes(),
+                b", so the program stops. Load it with dlopen and not dlmopen, by name or by a \
+                  path that has no $LIB or $PLATFORM, and with no other auditor that redirects it",
             ]);
         }
         self.stand_in.clear();
@@ -168,7 +175,7 @@ impl Auditor {
     /// Any file can carry the note, so it counts only in the file that `redirect` just named.
     fn handed_out(&self, map: &LinkMap) -> bool {
         let Candidate::Native(elf) = Elf::open(self.stand_in.as_c_str()) else { return false };
-        (map.name() == self.stand_in.as_bytes() || map.name() == self.replaced.as_bytes())
+        [self.stand_in.as_c_str(), self.replaced.as_c_str()].contains(&map.name())
             && elf.has_note(STAND_IN_NOTE_OWNER)
             && elf.dynamic_address() == Some(map.dynamic_address())
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use bulkhead_abi::plan::{File, Plan};
 use bulkhead_abi::session::{Compartment, Library};
 use bulkhead_cache::{Cache, Kind};
-use bulkhead_elf::{Closure, Elf, ElfFile, Exports, LOADER, LOADER_NAME, Search};
+use bulkhead_elf::{Closure, Elf, ElfFile, Exports, Host, LOADER, LOADER_NAME, Search};
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -15,11 +15,12 @@ use std::path::{Path, PathBuf};
 pub fn stand_in(
     cache: &Cache,
     search: &Search,
+    host: Option<Host>,
     compartment: &Compartment,
     library: &Library,
     path: &Path,
 ) -> Result<PathBuf> {
-    let mut closure = Closure::new(search);
+    let mut closure = Closure::within(search, host);
     let mut libraries = vec![closure.add(library.name.as_ref(), ElfFile::open(path)?)?];
     for other in &compartment.libraries {
         let index = match closure.position(other.name.as_ref()) {
@@ -44,7 +45,7 @@ pub fn stand_in(
         Ok(File {
             name: name.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             // However a file is reached, it then gets the stand-in that was made ahead of time.
-            path: c_string(file.path.canonicalize()?)?,
+            path: c_string(lasting_path(&file.path)?)?,
             identity: file.identity(),
             image: c_string(translation::image_of_file(cache, file)?)?,
         })
@@ -64,6 +65,15 @@ pub fn stand_in(
     let soname = real.links.soname.as_deref().unwrap_or(library.name.as_ref());
     let bytes = bulkhead_elf::stand_in(soname, &exports, &postcard::to_stdvec(&plan)?);
     Ok(cache.keep(Kind::StandIn, &bytes)?)
+}
+
+fn lasting_path(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().map_err(|error| {
+        refusal!(
+            "{path:?} leads to no file that a compartment could open again: {error}",
+            "Load the library from a file that has a name, and not from a memfd or a deleted file.",
+        )
+    })
 }
 
 pub fn require_complete(closure: &Closure) -> Result<()> {

@@ -63,6 +63,12 @@ impl Program {
     /// Refuses a program whose loader would ignore `LD_PRELOAD` and `LD_AUDIT`.
     pub fn check_protectable(&self) -> Result<()> {
         let path = self.elf.path();
+        if self.elf.name() == LOADER_NAME {
+            return Err(refusal!(
+                "{path:?} is the loader, so Bulkhead cannot tell which program it would start",
+                "Name the program itself, with LD_LIBRARY_PATH in place of --library-path.",
+            ));
+        }
         let Some(loader) = &self.elf.links.interpreter else {
             return Err(refusal!(
                 "{path:?} is statically linked, so it loads no library that could be isolated",

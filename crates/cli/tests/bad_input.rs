@@ -33,6 +33,10 @@ fn mistakes_on_the_command_line() {
         refuses(&mut site.bulkhead(&format!("run {options} -- ./main")), cause);
     }
     refuses(&mut site.bulkhead("run --isolate z"), "PROGRAM");
+    refuses(
+        &mut site.bulkhead("run --isolate z /lib64/ld-linux-x86-64.so.2 ./main"),
+        "the loader,",
+    );
     refuses(site.bulkhead(&format!("{SEAL} ./main")).env("BULKHEAD_SESSION", "x"), "another");
 }
 

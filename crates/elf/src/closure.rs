@@ -8,10 +8,20 @@ use std::path::{Path, PathBuf};
 
 pub struct Closure<'a> {
     search: &'a Search,
+    host: Option<Host<'a>>,
     members: Vec<Member>,
     /// Each member's SONAME, and every name that it was asked for by.
     names: HashMap<OsString, usize>,
     missing: Vec<(OsString, PathBuf)>,
+}
+
+/// A process that is about to load more.
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    /// The program comes first.
+    pub loaded: &'a Closure<'a>,
+    /// The place in its members of the file that asks.
+    pub asker: usize,
 }
 
 pub struct Member {
@@ -23,7 +33,12 @@ pub struct Member {
 
 impl<'a> Closure<'a> {
     pub fn new(search: &'a Search) -> Self {
-        Self { search, members: Vec::new(), names: HashMap::new(), missing: Vec::new() }
+        Self::within(search, None)
+    }
+
+    /// Finds files as `host` would: among those that it has, and then with its `DT_RPATH`s too.
+    pub fn within(search: &'a Search, host: Option<Host<'a>>) -> Self {
+        Self { search, host, members: Vec::new(), names: HashMap::new(), missing: Vec::new() }
     }
 
     /// Adds a file and its dependencies, unless it is here already. Returns its place in `members`.
@@ -54,6 +69,11 @@ impl<'a> Closure<'a> {
         self.names.get(name).copied()
     }
 
+    /// The place in `members` of the first file that needs the one called `name`.
+    pub fn asker_of(&self, name: &OsStr) -> Option<usize> {
+        self.members[self.position(name)?].needed_by
+    }
+
     /// Each name that was not found, with the file that needs it.
     pub fn missing(&self) -> &[(OsString, PathBuf)] {
         &self.missing
@@ -72,7 +92,16 @@ impl<'a> Closure<'a> {
             let own = own.filter(|_| self.members[0].elf.links.is_program);
             return ElfFile::open(own.unwrap_or(Path::new(LOADER))).map(Some);
         }
-        self.search.find(name, &self.chain(needed_by))
+        let mut chain = self.chain(needed_by);
+        // libc must match the system's loader, which the host may not be using.
+        if let Some(Host { loaded, asker }) = self.host.filter(|_| name != "libc.so.6") {
+            if let Some(index) = loaded.position(name) {
+                return ElfFile::open(loaded.members[index].elf.path()).map(Some);
+            }
+            chain.extend(loaded.chain(asker));
+            chain.push(&loaded.members[0].elf);
+        }
+        self.search.find(name, &chain)
     }
 
     fn insert(&mut self, name: &OsStr, elf: ElfFile, needed_by: Option<usize>) -> usize {

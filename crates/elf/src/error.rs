@@ -38,6 +38,9 @@ impl Error {
 
     fn next_step(&self) -> &'static str {
         match self {
+            Self::Unreadable(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                "Raise `ulimit -n`."
+            }
             Self::Unreadable(_) => "Check the path and its permissions.",
             Self::NotRegular | Self::NotElf | Self::NotLoadable => {
                 "Check the path; if it is right, reinstall or rebuild the file."

@@ -10,7 +10,7 @@ mod search;
 mod stand_in;
 mod system;
 
-pub use closure::{Closure, Member};
+pub use closure::{Closure, Host, Member};
 pub use error::{Error, FileError};
 pub use exports::Exports;
 pub use file::{ElfFile, MappedFile};

@@ -3,15 +3,18 @@
 //! `exec` is called after `vfork` and in signal handlers. So, `system` and `popen` aside, nothing
 //! here allocates, takes a lock or leaves anything behind in a parent's memory.
 
+mod actions;
 mod coverage;
 mod entry;
 mod environment;
 mod original;
+mod parts;
 mod program;
+mod redirect;
 mod scratch;
 mod shell;
 
-pub(crate) use original::{FORK, find_originals};
+pub(crate) use original::FORK;
 #[cfg(test)]
 pub(crate) use shell::RESTORING_PREFIX;
 pub(crate) use shell::is_restoring_shell;
@@ -25,8 +28,8 @@ use bulkhead_abi::event::Event;
 use coverage::Gap;
 use environment::Setting;
 use program::{PathBuffer, Program};
-use rustix::fs::{self, Access, StatVfsMountFlags};
-use rustix::io::Errno;
+use rustix::fd::AsFd;
+use rustix::fs::CWD;
 use std::ffi::{CStr, OsStr, c_int};
 use std::os::unix::ffi::OsStrExt;
 
@@ -44,6 +47,14 @@ enum Passage {
     RestoreUnheeded,
     /// The child's loader would fail on them.
     Remove,
+    /// They are restored, but no program was found. If one starts anyway, it was never checked.
+    RestoreUnseen,
+}
+
+/// Must run before a signal handler or a `vfork` child can start a program.
+pub(crate) fn start() {
+    original::find_originals();
+    redirect::libc_symbols();
 }
 
 /// Calls `start` with the environment that `program` needs. Errors are `errno` values.
@@ -55,12 +66,16 @@ fn launch(
 ) -> Result<(), c_int> {
     let Some(active) = session::active() else { return start(given) };
     let passage = admit(active, program)?;
-    let departure = Departure::announce(manner == Manner::Exec, passage == Passage::Restore);
+    let is_heeded = matches!(passage, Passage::Restore | Passage::RestoreUnseen);
+    let departure = Departure::announce(manner == Manner::Exec, is_heeded);
     let ticket = departure.as_ref().map(|departure| departure.ticket.value());
     let settings = settings(active, ticket.as_deref());
     let result = environment::with_settings(given, &settings, passage != Passage::Remove, start);
     if let (Err(_), Some(departure)) = (result, departure) {
         departure.cancel();
+    }
+    if result.is_ok() && passage == Passage::RestoreUnseen {
+        report(active, program.name(), Gap::Unchecked);
     }
     result
 }
@@ -78,36 +93,26 @@ fn settings<'a>(active: &'a Active, ticket: Option<&'a str>) -> ArrayVec<Setting
 #[inline(never)]
 fn admit(active: &Active, program: Program) -> Result<Passage, c_int> {
     let mut buffer = PathBuffer::new();
-    let found = program.locate(&mut buffer);
+    let directory = program.working_directory();
+    let working = directory.as_ref().map(|it| it.as_ref().map_or(CWD, AsFd::as_fd));
+    let found = program.locate(working.ok(), &mut buffer);
     if let Ok(file) = found
         && let Some(gap) = coverage::gap(file)
     {
         report(active, file.path, gap);
         return Ok(if gap == Gap::Foreign { Passage::Remove } else { Passage::RestoreUnheeded });
     }
-    // Even a program that was not found goes through this: `posix_spawn` can change directory.
-    let Err((path, cause)) = check_loadable(active) else { return Ok(Passage::Restore) };
-    let name = found.map_err(Errno::raw_os_error)?.path;
+    // Even a program that was not found goes through this: `posix_spawn` may yet find it.
+    let Err((path, cause)) = parts::check_loadable(active) else {
+        return Ok(if found.is_ok() { Passage::Restore } else { Passage::RestoreUnseen });
+    };
+    let name = found.map_err(|error| error.raw_os_error())?.path;
     stderr::say(format_args!(
-        "{name:?} is not started, because it would run unprotected: it cannot load {path:?} ({}). \
-         Set BULKHEAD_CACHE to a directory that it can read, and start again with `bulkhead run`",
-        std::io::Error::from(cause).kind(),
+        "{name:?} is not started, because it would run unprotected: it cannot load {path:?} \
+         ({cause}). Start again with `bulkhead run`, which repairs the cache, and with \
+         BULKHEAD_CACHE set to a directory that this user can read"
     ));
     Err(libc::EACCES)
-}
-
-/// The loader merely warns about files that it cannot load. `access` asks as the real user and
-/// without the capabilities that `exec` is about to drop.
-fn check_loadable(active: &Active) -> Result<(), (&CStr, Errno)> {
-    let Active { session, path, .. } = active;
-    for path in [&session.runtime, &session.auditor, path] {
-        fs::access(path.as_c_str(), Access::READ_OK).map_err(|cause| (path.as_c_str(), cause))?;
-    }
-    let is_barred = |path: &&CStr| {
-        fs::statvfs(*path).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
-    };
-    let barred = [&*session.runtime, &*session.auditor].into_iter().find(is_barred);
-    barred.map_or(Ok(()), |path| Err((path, Errno::PERM)))
 }
 
 fn report(active: &Active, path: &CStr, gap: Gap) {

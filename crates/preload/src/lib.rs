@@ -23,6 +23,6 @@ static CONSTRUCTOR: extern "C" fn(c_int, Strings) = construct;
 
 /// Reads the session before `main` can clear the environment, unless a stand-in has done so.
 extern "C" fn construct(_count: c_int, arguments: Strings) {
-    follow::find_originals();
+    follow::start();
     session::start(arguments);
 }

@@ -13,7 +13,7 @@ pub enum Error {
          briefly 40 GiB, but uses no memory for it; raise `ulimit -v` (LimitAS= under systemd)"
     )]
     AddressSpace(io::Error),
-    #[error("cannot load {path}: {cause}")]
+    #[error("cannot load {path}: {cause}{}", advice(cause))]
     File { path: String, cause: io::Error },
     #[error("{0} changed while it was being loaded; start the program again")]
     Changed(String),
@@ -25,6 +25,10 @@ pub enum Error {
     Plan,
     #[error("{library} did not load inside its compartment: {cause}")]
     Load { library: String, cause: String },
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    if cause.raw_os_error() == Some(libc::EMFILE) { "; raise `ulimit -n`" } else { "" }
 }
 
 impl Error {

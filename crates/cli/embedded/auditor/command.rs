@@ -12,14 +12,20 @@ pub fn fetch_stand_in(
     settings: &Settings,
     library: &CStr,
     path: &CStr,
+    asker: &CStr,
     stand_in: &mut PathBuffer,
 ) -> Option<()> {
+    let mut program = PathBuffer::EMPTY;
+    program.set_to_program();
     let arguments = [
         settings.command.as_ptr(),
         c"stand-in".as_ptr(),
+        c"--".as_ptr(),
         settings.session.as_ptr(),
         library.as_ptr(),
         path.as_ptr(),
+        program.as_c_str().as_ptr(),
+        asker.as_ptr(),
         core::ptr::null(),
     ];
     // The command inherits this mask, so a signal to the program's whole group cannot fail it.

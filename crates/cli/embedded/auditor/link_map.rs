@@ -13,9 +13,9 @@ pub struct LinkMap {
 
 impl LinkMap {
     /// Empty for the program itself.
-    pub fn name(&self) -> &[u8] {
+    pub fn name(&self) -> &CStr {
         // SAFETY: the loader gives every object a name.
-        unsafe { CStr::from_ptr(self.name) }.to_bytes()
+        unsafe { CStr::from_ptr(self.name) }
     }
 
     /// The address of the dynamic section, as the file gives it.

@@ -69,6 +69,28 @@ impl PathBuffer {
         Some(())
     }
 
+    /// Sets this to the path of the program, or to nothing.
+    pub fn set_to_program(&mut self) {
+        let len = sys::read_link(c"/proc/self/exe", &mut self.bytes[..PATH_MAX - 1]);
+        let len = len.map_or(0, <[u8]>::len);
+        self.end_at(len);
+    }
+
+    /// Makes a path through this process's own descriptors mean the same to another process.
+    pub fn name_this_process(&mut self) -> Option<()> {
+        let spellings: [(&[u8], &[u8]); 3] =
+            [(b"/proc/self/", b"/"), (b"/proc/thread-self/", b"/"), (b"/dev/fd/", b"/fd/")];
+        let mut spellings = spellings.into_iter();
+        let Some((old, new)) = spellings.find(|(old, _)| self.as_bytes().starts_with(old)) else {
+            return Some(());
+        };
+        let (mut pid, mut whole) = ([0; 16], Self::EMPTY);
+        let pid = sys::read_link(c"/proc/self", &mut pid)?;
+        let parts = [b"/proc/", pid, new, &self.as_bytes()[old.len()..]];
+        parts.into_iter().try_for_each(|part| whole.push(part))?;
+        self.set(whole.as_bytes())
+    }
+
     /// Sets this to all that `source` gives, less a final newline.
     pub fn read_line(&mut self, source: &Descriptor) -> Option<()> {
         self.clear();
@@ -93,7 +115,7 @@ impl PathBuffer {
         Some(())
     }
 
-    fn push(&mut self, text: &[u8]) -> Option<()> {
+    pub fn push(&mut self, text: &[u8]) -> Option<()> {
         self.spare().get_mut(..text.len())?.copy_from_slice(text);
         self.end_at(self.len + text.len());
         Some(())

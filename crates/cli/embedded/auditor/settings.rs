@@ -2,6 +2,7 @@
 //! nginx writes its process title over it.
 
 use crate::Strings;
+use crate::libraries::Libraries;
 use crate::names::{COMMAND_VARIABLE, LIBRARIES_VARIABLE, RESTORING_PREFIX, SESSION_VARIABLE};
 use crate::sys::{self, stop};
 use core::ffi::{CStr, c_char};
@@ -10,8 +11,7 @@ use core::{mem, slice};
 pub struct Settings {
     pub session: &'static CStr,
     pub command: &'static CStr,
-    /// C strings, one after another.
-    libraries: &'static [u8],
+    pub libraries: Libraries,
     /// For the command.
     pub environment: Strings,
 }
@@ -43,18 +43,21 @@ impl Settings {
 
         let kept = entries.clone().filter(|entry| is_for_command(entry));
         let vector_len = kept.clone().count() + 1;
-        let text_len = kept.clone().chain([session, command, libraries]).map(<[u8]>::len).sum();
+        let room_len = 2 * libraries.len();
+        let text_len =
+            kept.clone().chain([session, command]).map(<[u8]>::len).sum::<usize>() + room_len;
         let Some(memory) = sys::allocate(vector_len * size_of::<usize>() + text_len) else {
             stop(&[b"the auditor has no memory, so the program stops. Raise `ulimit -v`"])
         };
         // SAFETY: the memory is fresh, aligned and zeroed, and as long as the two parts together.
-        let (vector, mut text) = unsafe {
+        let (vector, text) = unsafe {
             let vector = slice::from_raw_parts_mut(memory.cast::<*const c_char>(), vector_len);
             (
                 vector,
                 slice::from_raw_parts_mut(memory.add(vector_len * size_of::<usize>()), text_len),
             )
         };
+        let (room, mut text) = text.split_at_mut(room_len);
         let mut keep = |string: &[u8]| -> &'static mut [u8] {
             let (copy, rest) = mem::take(&mut text).split_at_mut(string.len());
             copy.copy_from_slice(string);
@@ -64,25 +67,12 @@ impl Settings {
         for (slot, entry) in vector.iter_mut().zip(kept) {
             *slot = keep(entry).as_ptr().cast();
         }
-        let libraries = keep(libraries);
-        libraries.iter_mut().filter(|byte| **byte == b':').for_each(|byte| *byte = 0);
         Some(Self {
             session: CStr::from_bytes_until_nul(keep(session)).unwrap_or_default(),
             command: CStr::from_bytes_until_nul(keep(command)).unwrap_or_default(),
-            libraries,
+            libraries: Libraries::new(libraries, room),
             environment: vector.as_ptr(),
         })
-    }
-
-    /// The isolated library that a file is, going by its SONAME or else by its name.
-    pub fn isolated(&self, soname: Option<&[u8]>, file_name: &[u8]) -> Option<&'static CStr> {
-        let find = |name: &[u8]| {
-            let libraries = self.libraries.split_inclusive(|&byte| byte == 0);
-            libraries
-                .filter_map(|library| CStr::from_bytes_until_nul(library).ok())
-                .find(|library| !name.is_empty() && library.to_bytes() == name)
-        };
-        soname.and_then(find).or_else(|| find(file_name))
     }
 }
 

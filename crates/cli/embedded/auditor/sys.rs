@@ -8,6 +8,7 @@ const READ: usize = 0;
 const WRITE: usize = 1;
 const OPEN: usize = 2;
 const CLOSE: usize = 3;
+const STAT: usize = 4;
 const MMAP: usize = 9;
 const RT_SIGACTION: usize = 13;
 const RT_SIGPROCMASK: usize = 14;
@@ -110,6 +111,14 @@ pub fn read_link<'a>(path: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     let arguments = [path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()];
     // SAFETY: the path is a C string, and the kernel writes within the buffer.
     buffer.get(..unsafe { call(READLINK, arguments) }?)
+}
+
+/// A file's device and inode numbers.
+pub fn inode(path: &CStr) -> Option<[u64; 2]> {
+    let mut status = [0u64; 18];
+    // SAFETY: the path is a C string, and the array is as long as the kernel's `stat`.
+    unsafe { call(STAT, [path.as_ptr() as usize, status.as_mut_ptr() as usize]) }?;
+    Some([status[0], status[1]])
 }
 
 /// Returns the mask that it replaces.

@@ -5,7 +5,7 @@ use crate::{environment, parts, selection};
 use anyhow::{Result, anyhow};
 use bulkhead_abi::session::{SESSION_VARIABLE, Session};
 use bulkhead_cache::{Cache, Kind};
-use bulkhead_elf::{Closure, Search};
+use bulkhead_elf::{Closure, Host, Search};
 use rustix::fs::OFlags;
 use rustix::process::{getegid, geteuid, getgid, getuid};
 use std::convert::Infallible;
@@ -39,7 +39,6 @@ pub fn run(Args { wishes, log, command }: Args) -> Result<Infallible> {
     let mut closure = Closure::new(&search);
     closure.add(program.path.as_os_str(), program.elf)?;
     let compartments = request.resolve(&search, &closure)?;
-    drop(closure);
 
     let log = log.map(|path| check_log(&path)).transpose()?;
     bulkhead_runtime::check_machine().map_err(|error| anyhow!("{error}"))?;
@@ -48,7 +47,9 @@ pub fn run(Args { wishes, log, command }: Args) -> Result<Infallible> {
     // Whatever cannot be translated is refused now, before the program has begun.
     for compartment in &compartments {
         for library in &compartment.libraries {
-            plan::stand_in(&cache, &search, compartment, library, as_path(&library.path))?;
+            let asker = closure.asker_of(library.name.as_ref()).unwrap_or(0);
+            let host = Some(Host { loaded: &closure, asker });
+            plan::stand_in(&cache, &search, host, compartment, library, as_path(&library.path))?;
         }
     }
     let session = Session {

@@ -3,7 +3,8 @@ use crate::plan;
 use anyhow::Result;
 use bulkhead_abi::session::Session;
 use bulkhead_cache::{Cache, Entry};
-use bulkhead_elf::Search;
+use bulkhead_elf::{Closure, ElfFile, Host, Search};
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,12 +13,17 @@ use std::path::{Path, PathBuf};
 #[derive(clap::Args)]
 pub struct Args {
     session: PathBuf,
-    #[arg(allow_hyphen_values = true)]
     name: String,
     path: PathBuf,
+    /// The program that loads it. Empty if unknown
+    #[arg(default_value = "")]
+    program: OsString,
+    /// The library that asks for it. Empty for the program itself
+    #[arg(default_value = "")]
+    asker: OsString,
 }
 
-pub fn run(Args { session, name, path }: Args) -> Result<()> {
+pub fn run(Args { session, name, path, program, asker }: Args) -> Result<()> {
     let session = read_session(&session)?;
     let found = session.compartments.iter().find_map(|compartment| {
         Some((compartment, compartment.libraries.iter().find(|library| library.name == name)?))
@@ -29,8 +35,13 @@ pub fn run(Args { session, name, path }: Args) -> Result<()> {
         )
     })?;
     let cache = Cache::at(plan::as_path(&session.cache), report_damage)?.with_spare();
-    let stand_in =
-        plan::stand_in(&cache, &Search::from_environment(), compartment, library, &path)?;
+    let search = Search::from_environment();
+    let mut loaded = Closure::new(&search);
+    // A program that is deleted or unreadable by now only narrows the search.
+    let mut add = |path: &OsStr| loaded.add(path, ElfFile::open(path.as_ref()).ok()?).ok();
+    let asker = add(&program).map(|program| add(&asker).unwrap_or(program));
+    let host = asker.map(|asker| Host { loaded: &loaded, asker });
+    let stand_in = plan::stand_in(&cache, &search, host, compartment, library, &path)?;
     let mut stdout = io::stdout();
     stdout.write_all(stand_in.as_os_str().as_bytes())?;
     Ok(stdout.flush()?)

@@ -134,6 +134,13 @@ fn describe(file: &ElfFile) -> Result<Found> {
             "Name one of its libraries, or run it with `bulkhead exec`.",
         ));
     }
+    if file.links.soname.is_none() && path.as_os_str().as_bytes().contains(&b':') {
+        return Err(refusal!(
+            "{path:?} has no SONAME and a colon in its path, so it would not be recognised under \
+             another name",
+            "Move it, or link it again with a SONAME.",
+        ));
+    }
     // The auditor gets the names as a list, and keeps each in a buffer of a file name's size.
     let is_plain = |name: &&str| {
         (1..255).contains(&name.len()) && !name.contains(|c: char| c == ':' || c.is_control())

@@ -26,6 +26,7 @@ pub enum Part {
     VersionIndexes,
     /// With the number of definitions.
     Versions(u32),
+    NeededVersions,
     Relocations,
     Code,
     Dynamic,
@@ -141,6 +142,7 @@ impl Part {
             Self::Versions(count) => {
                 (".gnu.version_d", elf::SHT_GNU_VERDEF, STRINGS_SECTION, count, 0)
             }
+            Self::NeededVersions => (".gnu.version_r", elf::SHT_GNU_VERNEED, STRINGS_SECTION, 1, 0),
             Self::Relocations => (".rela.dyn", elf::SHT_RELA, SYMBOLS_SECTION, 0, 24),
             Self::Code => (".text", elf::SHT_PROGBITS, 0, 0, 0),
             Self::Dynamic => (".dynamic", elf::SHT_DYNAMIC, STRINGS_SECTION, 0, 16),

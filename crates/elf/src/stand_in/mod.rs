@@ -41,9 +41,10 @@ fn assemble(symbols: &Symbols, plan: &[u8], draft: &Container) -> Container {
     file.add(Part::Hash, &symbols.hash_table());
     file.add(Part::Symbols, &symbols.table(|index| at(Part::Code) + stub_offset(index)));
     file.add(Part::Strings, symbols.strings());
-    if symbols.version_count() > 0 {
-        file.add(Part::VersionIndexes, &symbols.version_indexes());
-        file.add(Part::Versions(symbols.version_count()), &symbols.versions());
+    file.add(Part::VersionIndexes, &symbols.version_indexes());
+    match symbols.version_count() {
+        0 => file.add(Part::NeededVersions, &symbols.needed_versions()),
+        count => file.add(Part::Versions(count), &symbols.versions()),
     }
     file.add(Part::Relocations, &relocations(at(Part::Imports)));
     file.add(Part::Code, &code(symbols.function_count(), draft));
@@ -121,9 +122,15 @@ fn dynamic_table(symbols: &Symbols, draft: &Container) -> Vec<u8> {
         // The runtime keeps pointers into the stand-in, so it must never be unloaded.
         (elf::DT_FLAGS_1, elf::DF_1_NOW.0 | elf::DF_1_NODELETE.0),
     ];
-    if symbols.version_count() > 0 {
+    entries.push((elf::DT_VERSYM, at(Part::VersionIndexes)));
+    if symbols.version_count() == 0 {
         entries.extend([
-            (elf::DT_VERSYM, at(Part::VersionIndexes)),
+            (elf::DT_NEEDED, symbols.libc().into()),
+            (elf::DT_VERNEED, at(Part::NeededVersions)),
+            (elf::DT_VERNEEDNUM, 1),
+        ]);
+    } else {
+        entries.extend([
             (elf::DT_VERDEF, at(Part::Versions(symbols.version_count()))),
             (elf::DT_VERDEFNUM, symbols.version_count().into()),
         ]);

@@ -13,11 +13,15 @@ pub const CALL: u32 = 2;
 const FIRST_EXPORT: u32 = 3;
 
 const BLOOM_SHIFT: u32 = 6;
+const LIBC: &[u8] = b"libc.so.6";
+const FIRST_LIBC_VERSION: &[u8] = b"GLIBC_2.2.5";
 
 pub struct Symbols {
     strings: Vec<u8>,
     soname: u32,
     imports: [u32; 2],
+    libc: u32,
+    libc_version: u32,
     /// In the order of their hash buckets.
     functions: Vec<Function>,
     buckets: u32,
@@ -48,6 +52,7 @@ impl Symbols {
         };
         let soname = add(soname);
         let imports = [ATTACH_SYMBOL, CALL_SYMBOL].map(|name| add(name.as_bytes()));
+        let [libc, libc_version] = [LIBC, FIRST_LIBC_VERSION].map(&mut add);
         let versions = (exports.versions.iter())
             .map(|(&index, name)| (index, name.to_bytes()))
             .map(|(index, name)| Version { index, name: add(name), hash: elf::hash(name) })
@@ -61,7 +66,7 @@ impl Symbols {
             .collect();
         let buckets = functions.len() as u32 / 2 + 1;
         functions.sort_by_key(|function| function.hash % buckets);
-        Self { strings, soname, imports, functions, buckets, versions }
+        Self { strings, soname, imports, libc, libc_version, functions, buckets, versions }
     }
 
     pub fn strings(&self) -> &[u8] {
@@ -70,6 +75,10 @@ impl Symbols {
 
     pub fn soname(&self) -> u32 {
         self.soname
+    }
+
+    pub fn libc(&self) -> u32 {
+        self.libc
     }
 
     pub fn function_count(&self) -> usize {
@@ -119,6 +128,16 @@ impl Symbols {
             .chain(exports)
             .flat_map(u16::to_le_bytes)
             .collect()
+    }
+
+    /// The loader lets a library that defines no versions serve callers that ask for one, but only
+    /// if it has a version table. Needing one of libc's gives it that, as it does the real library.
+    pub fn needed_versions(&self) -> Vec<u8> {
+        const NEED_SIZE: u32 = 16;
+        let mut bytes = Vec::new();
+        put!(bytes; 1u16, 1u16, self.libc, NEED_SIZE, 0u32);
+        put!(bytes; elf::hash(FIRST_LIBC_VERSION), 0u16, UNVERSIONED + 1, self.libc_version, 0u32);
+        bytes
     }
 
     /// Each definition is followed by its one name. The loader ignores a version's parents.

@@ -23,6 +23,7 @@ pub(super) enum Gap {
     MixedIds,
     Foreign,
     Unreadable,
+    Unchecked,
 }
 
 impl Gap {
@@ -34,6 +35,7 @@ impl Gap {
             Self::MixedIds => "it starts with an effective user or group that is not its real one",
             Self::Foreign => "it is not an x86-64 glibc program",
             Self::Unreadable => "it cannot be read, so it may be statically linked",
+            Self::Unchecked => "it could not be checked, so it may be statically linked or setuid",
         }
     }
 }
@@ -51,7 +53,9 @@ fn gap_within(file: File, scripts_left: usize) -> Option<Gap> {
             let flags = OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
             opened = match fs::openat(file.directory, file.path, flags, Mode::empty()) {
                 Ok(opened) => opened,
-                Err(error) => return (error == Errno::ACCESS).then_some(Gap::Unreadable),
+                Err(Errno::ACCESS) => return Some(Gap::Unreadable),
+                Err(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => return Some(Gap::Unchecked),
+                Err(_) => return None,
             };
             opened.as_fd()
         }
@@ -62,7 +66,7 @@ fn gap_within(file: File, scripts_left: usize) -> Option<Gap> {
         let start = 2 + line.iter().position(|byte| !b" \t".contains(byte))?;
         let interpreter = &mut head[start..];
         *interpreter.iter_mut().find(|byte| b" \t\n\0".contains(byte))? = 0;
-        let interpreter = File::at_path(CStr::from_bytes_until_nul(interpreter).ok()?);
+        let interpreter = File::within(file.working, CStr::from_bytes_until_nul(interpreter).ok()?);
         return gap_within(interpreter, scripts_left.checked_sub(1)?);
     }
     if !head.starts_with(b"\x7fELF") {

@@ -121,7 +121,7 @@ macro_rules! spawning {
         ) -> c_int {
             // SAFETY: as in `execve`.
             unsafe {
-                spawn($program(name), given, |new| {
+                spawn($program(name), actions, given, |new| {
                     original::$original.get()(pid, name, actions, attributes, arguments, new)
                 })
             }
@@ -133,7 +133,14 @@ spawning!(posix_spawn, SPAWN, Program::path);
 spawning!(posix_spawnp, SPAWNP, Program::searched);
 
 /// `start` returns zero or an `errno` value, and so does this.
-fn spawn(program: Program, given: Strings, start: impl Fn(Strings) -> c_int) -> c_int {
+unsafe fn spawn(
+    program: Program,
+    actions: *const c_void,
+    given: Strings,
+    start: impl Fn(Strings) -> c_int,
+) -> c_int {
+    // SAFETY: these are the caller's actions.
+    let program = unsafe { program.after(actions) };
     let result =
         launch(Manner::Spawn, program, given, &mut |environment| match start(environment) {
             0 => Ok(()),

@@ -62,7 +62,7 @@ pub(crate) static FORK: Original<unsafe extern "C" fn() -> libc::pid_t> = Origin
 pub(super) static SYSCALL: Original<Syscall> = Original::new(c"syscall");
 
 /// `dlsym` takes a lock, so it must be done with before a handler or a `vfork` child needs one.
-pub(crate) fn find_originals() {
+pub(super) fn find_originals() {
     let _ = (EXECVE.get(), EXECVPE.get(), EXECVEAT.get(), FEXECVE.get(), SYSCALL.get());
     let _ = (SPAWN.get(), SPAWNP.get(), SYSTEM.get(), POPEN.get(), FORK.get());
 }
