@@ -17,5 +17,8 @@ pub const SPILL_AREA: u32 = 128;
 /// The ABI's red zone.
 pub const RED_ZONE: u32 = 128;
 
+/// The address in the null page that checked code reads when a pointer's high half is not zero.
+pub const WIDE_POINTER_TRAP: u32 = 0xbad;
+
 // A probe proves only that `rsp + d` is inside. One step and one displacement may follow it.
 const _: () = assert!(GUARD >= 4 * STACK_REACH as u64 + PAGE as u64);

@@ -45,14 +45,26 @@ pub enum Error {
     TooLarge(&'static str),
 }
 
-/// Translates an ELF file. The same bytes always give the same image.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// Fault at [`bulkhead_abi::layout::WIDE_POINTER_TRAP`] on an address with a high half, which
+    /// would otherwise fold into the window. It is slow.
+    pub check_pointers: bool,
+}
+
+/// Translates an ELF file with the default options.
 pub fn translate(elf: &[u8]) -> Result<Translation, Error> {
+    translate_with(elf, Options::default())
+}
+
+/// Translates an ELF file. The same bytes and options always give the same image.
+pub fn translate_with(elf: &[u8], options: Options) -> Result<Translation, Error> {
     let program = read::read(elf)?;
     let hints = hints::gather(&program);
     let listing = discover::discover(&program, &hints);
     let jumps = jumps::resolve(&program, &hints, &listing);
     let live = liveness::analyse(&program, &hints, &listing, &jumps);
-    let (draft, traps) = rewrite::rewrite(&program, &hints, &listing, &live)?;
+    let (draft, traps) = rewrite::rewrite(&program, &hints, &listing, &live, options)?;
     let image = layout::lay_out(&program, &listing, &draft)?;
     Ok(Translation { image, traps })
 }

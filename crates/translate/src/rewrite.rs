@@ -16,6 +16,7 @@ macro_rules! emit {
 }
 
 mod branch;
+mod check;
 mod emitter;
 mod emulate;
 mod lanes;
@@ -29,7 +30,7 @@ use crate::layout::{Draft, Gap, TOO_MUCH_CODE};
 use crate::liveness::Live;
 use crate::read::Program;
 use crate::registers::low;
-use crate::{Error, Trap};
+use crate::{Error, Options, Trap};
 use bulkhead_abi::image::MAX_ADDRESS;
 use emitter::Emitter;
 use iced_x86::{
@@ -41,6 +42,7 @@ pub fn rewrite(
     hints: &Hints,
     listing: &Listing,
     live: &[Live],
+    options: Options,
 ) -> Result<(Draft, Vec<Trap>), Error> {
     let aligned = aligned(hints, listing);
     let mut out = Emitter::new(program.is_fixed);
@@ -56,7 +58,13 @@ pub fn rewrite(
             Class::Vanishes => {}
             Class::Faults => out.trap(),
             Class::Unconfinable => out.give_up(),
-            Class::Confinable => confine(&mut out, &canonical(*stock), listing),
+            Class::Confinable => {
+                let stock = canonical(*stock);
+                if options.check_pointers {
+                    check::addresses(&mut out, &stock);
+                }
+                confine(&mut out, &stock, listing);
+            }
         }
         if !out.finish() {
             if listing.is_sure(stock) || hints.frame_at(stock.ip()).is_some() {

@@ -2,7 +2,8 @@
 
 mod common;
 
-use common::{bare_elf, decode, translated};
+use bulkhead_translate::Options;
+use common::{bare_elf, decode, translated, translated_with};
 use fastrand::Rng;
 
 /// `BULKHEAD_FUZZ_SCALE` makes the tests that many times longer.
@@ -50,7 +51,9 @@ fn valid_instructions_of_every_kind() {
                 code.extend(&bytes[..instruction.len()]);
             }
         }
-        translated(&format!("seed {seed}"), &bare_elf(&code));
+        let (name, elf) = (format!("seed {seed}"), bare_elf(&code));
+        let checked = translated_with(&name, &elf, Options { check_pointers: true });
+        assert_eq!(translated(&name, &elf).traps, checked.traps, "{name}");
     }
 }
 

@@ -4,7 +4,8 @@
 mod common;
 
 use bulkhead_abi::image::{FILL, Image};
-use common::{decode, entries, text_of, translated};
+use bulkhead_translate::Options;
+use common::{decode, entries, text_of, translated_with};
 use std::fmt::Write;
 use std::path::Path;
 use std::process::Command;
@@ -48,7 +49,8 @@ fn stock_text(elf: &[u8], address: u32) -> String {
 
 /// Stock instructions stand at the margin, each above its translation.
 fn listing(name: &str, elf: &[u8]) -> String {
-    let translation = translated(name, elf);
+    let options = Options { check_pointers: name.ends_with("/checked.s") };
+    let translation = translated_with(name, elf, options);
     let image = Image::parse(&translation.image).unwrap();
     let used = image.code.iter().rposition(|byte| *byte != FILL).unwrap() + 1;
     let mut entries = entries(&image).into_iter().peekable();

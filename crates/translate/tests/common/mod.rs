@@ -1,7 +1,7 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use bulkhead_abi::image::Image;
-use bulkhead_translate::{Translation, translate};
+use bulkhead_translate::{Options, Translation, translate_with};
 use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter};
 
 /// Where [`bare_elf`] puts its code, in the file and in memory.
@@ -64,7 +64,12 @@ pub fn check(name: &str, translation: &Translation) {
 }
 
 pub fn translated(name: &str, elf: &[u8]) -> Translation {
-    let translation = translate(elf).unwrap_or_else(|error| panic!("{name}: {error}"));
+    translated_with(name, elf, Options::default())
+}
+
+pub fn translated_with(name: &str, elf: &[u8], options: Options) -> Translation {
+    let translation =
+        translate_with(elf, options).unwrap_or_else(|error| panic!("{name}: {error}"));
     check(name, &translation);
     translation
 }
