@@ -3,8 +3,8 @@
 mod common;
 
 use bulkhead_elf::{Elf, ElfFile, Error, Exports, Search, stand_in};
+use bulkhead_seeded::{Rng, random, rounds};
 use common::{Workshop, stdout};
-use fastrand::Rng;
 use std::fs;
 use std::process::Command;
 
@@ -27,10 +27,6 @@ fn digest(bytes: &[u8]) -> Result<(), Error> {
     Ok(())
 }
 
-fn rounds(usual: usize) -> usize {
-    usual * std::env::var("BULKHEAD_FUZZ_SCALE").map_or(1, |scale| scale.parse().unwrap())
-}
-
 fn corrupt(original: &[u8], rng: &mut Rng) -> Vec<u8> {
     let mut bytes = original.to_vec();
     for _ in 0..rng.usize(1..8) {
@@ -48,7 +44,7 @@ fn corrupt(original: &[u8], rng: &mut Rng) -> Vec<u8> {
 
 #[test]
 fn corrupt_libraries_never_panic() {
-    let mut rng = Rng::with_seed(1);
+    let mut rng = random(1);
     for original in ["gnu", "sysv"].map(|style| sample(&format!("-Wl,--hash-style={style}"))) {
         let total = rounds(20_000);
         let accepted = (0..total).filter(|_| digest(&corrupt(&original, &mut rng)).is_ok()).count();
@@ -58,7 +54,7 @@ fn corrupt_libraries_never_panic() {
 
 #[test]
 fn a_corrupt_loader_cache_never_hides_a_default_library() {
-    let (shop, mut rng) = (Workshop::new(), Rng::with_seed(2));
+    let (shop, mut rng) = (Workshop::new(), random(2));
     let original = fs::read("/etc/ld.so.cache").unwrap();
     for _ in 0..rounds(200) {
         let mut bytes = corrupt(&original, &mut rng);

@@ -164,13 +164,12 @@ fn a_file_that_cannot_be_read_names_the_cause() {
 
 #[test]
 fn mutated_policies_give_a_policy_or_a_printable_report() {
-    let scale: usize = std::env::var("BULKHEAD_FUZZ_SCALE").map_or(1, |n| n.parse().unwrap());
     let directory = tempfile::tempdir().unwrap();
-    let mut random = fastrand::Rng::with_seed(1);
+    let mut random = bulkhead_seeded::random(0);
     let noise: Vec<char> =
         "[]{}\"'=.,#\\\n\r\t 09e-_\0\x1b\u{9b}é漢\u{301}\u{feff}".chars().collect();
     let mut accepted = 0;
-    for _ in 0..4000 * scale {
+    for _ in 0..bulkhead_seeded::rounds(4000) {
         let mut text: Vec<char> = FULL.chars().collect();
         for _ in 0..random.usize(1..4) {
             let start = random.usize(..=text.len());

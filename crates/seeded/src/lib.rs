@@ -1,4 +1,4 @@
-//! The seed and length of every seeded test. `docs/testing.md` lists those tests.
+//! The seed, length and raw material of every seeded test. `docs/testing.md` lists those tests.
 
 pub use fastrand::Rng;
 
@@ -12,6 +12,35 @@ pub fn random(stream: usize) -> Rng {
     // Scrambled, so that neighbouring seeds share no stream.
     let start = Rng::with_seed(setting("BULKHEAD_FUZZ_SEED", 0)).u64(..);
     Rng::with_seed(start.wrapping_add(stream as u64))
+}
+
+/// Random bytes, led so that they reach every prefix and opcode map of x86-64.
+pub fn instruction_bytes(random: &mut Rng) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while random.u8(..3) == 0 {
+        bytes.extend(random.choice(*b"\x66\x66\xf2\xf3\xf0\x67\x64\x65\x2e\x3e"));
+    }
+    let [a, b, c] = [random.u8(..), random.u8(..), random.u8(..)];
+    // Most vector instructions need the second source's field unused.
+    let b = if random.bool() { b | 0x78 } else { b };
+    // Many take no mask, no broadcast and no rounding.
+    let c = if random.bool() { c & 0x60 | 0x08 } else { c };
+    let rex = random.bool().then_some(0x40 | a & 15).into_iter();
+    match random.u8(..8) {
+        0 | 1 => bytes.extend(rex),
+        2 | 3 => bytes.extend(rex.chain([0x0f])),
+        4 => bytes.extend(rex.chain([0x0f, 0x38 | b & 2])),
+        5 => bytes.extend([0xc4, a & 0xe3, b]),
+        _ => bytes.extend([0x62, a & 0xf3, b | 4, c]),
+    }
+    bytes.push(random.u8(..));
+    // Operands that name `rsp`, and small numbers, are common in real code.
+    bytes.extend((0..12).map(|_| match random.u8(..8) {
+        0 => [0x24, 0x25, 0xc4, 0xe4, 0xec, 0x64][random.usize(..6)],
+        1 | 2 => 0,
+        _ => random.u8(..),
+    }));
+    bytes
 }
 
 fn setting(name: &str, default: u64) -> u64 {

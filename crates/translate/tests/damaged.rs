@@ -63,9 +63,10 @@ fn a_file_with_no_code_gets_an_empty_table() {
 #[test]
 fn corrupted_files_give_an_error_or_a_valid_image() {
     let stock = system_library("libz.so.1");
-    let mut random = fastrand::Rng::with_seed(1);
+    let mut random = bulkhead_seeded::random(0);
     let mut refused = 0;
-    for round in 0..200 {
+    let rounds = bulkhead_seeded::rounds(200);
+    for round in 0..rounds {
         let mut elf = stock.clone();
         // The headers, the metadata before the code, what follows the code, and anywhere.
         let places = [0..600, 0..0x3000, elf.len() - 0x4000..elf.len() - 8, 0..elf.len() - 8];
@@ -78,5 +79,5 @@ fn corrupted_files_give_an_error_or_a_valid_image() {
             Err(_) => refused += 1,
         }
     }
-    assert!((1..100).contains(&refused), "{refused} were refused");
+    assert!((1..rounds / 2).contains(&refused), "{refused} were refused");
 }

@@ -5,7 +5,7 @@ mod support;
 use bulkhead_abi::layout::PAGE;
 use bulkhead_verify::verify;
 use std::collections::HashSet;
-use support::{assemble, image, scale};
+use support::{assemble, image};
 
 const PROGRAM: &str = "
     1: push rbx; sub rsp, 24; mov [rsp+8], rdi; bt qword ptr gs:[eax], 1
@@ -27,10 +27,10 @@ fn damaged_images_never_panic() {
     let end = 2 * page - 20..2 * page;
     let table = 2 * page..2 * page + 16;
     let places = [header, start.clone(), start.clone(), start, end, table];
-    let mut random = fastrand::Rng::with_seed(2);
+    let mut random = bulkhead_seeded::random(0);
     let mut rules = HashSet::new();
     let mut accepted = 0;
-    for _ in 0..20_000 * scale() {
+    for _ in 0..bulkhead_seeded::rounds(20_000) {
         let mut bytes = whole.clone();
         for _ in 0..random.usize(1..4) {
             let place = random.choice(&places).unwrap();

@@ -1,6 +1,6 @@
 //! Samples of each opcode that this processor has, and that can run with any operands.
 
-use bulkhead_seeded::Rng;
+use bulkhead_seeded::{Rng, instruction_bytes};
 use iced_x86::{
     Code, CpuidFeature, Decoder, DecoderOptions, EncodingKind, FlowControl, Instruction,
     InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
@@ -18,7 +18,7 @@ impl Catalogue {
         let mut samples = BTreeMap::<Code, Vec<Instruction>>::new();
         let mut factory = InstructionInfoFactory::new();
         for _ in 0..3_000_000 {
-            let bytes = candidate(&mut random);
+            let bytes = instruction_bytes(&mut random);
             let mut sample = Decoder::new(64, &bytes, DecoderOptions::NONE).decode();
             sample.set_segment_prefix(Register::None);
             sample.set_has_rep_prefix(false);
@@ -51,33 +51,12 @@ pub fn vector_size() -> usize {
     }
 }
 
-fn candidate(random: &mut Rng) -> [u8; 15] {
-    let mut bytes = [0; 15];
-    random.fill(&mut bytes);
-    let [a, b, c, ..] = bytes;
-    // Most vector instructions take no second source, mask, broadcast or rounding.
-    let b = if random.bool() { b | 0x78 } else { b };
-    let c = if random.bool() { c & 0x60 | 0x08 } else { c };
-    let prefix = [0x66, 0x66, 0xf2, 0xf3, 0xf0].get(random.usize(..9)).copied();
-    let legacy = prefix.into_iter().chain(random.bool().then_some(0x40 | a & 15));
-    let lead: Vec<u8> = match random.u8(..8) {
-        0 | 1 => legacy.collect(),
-        2 | 3 => legacy.chain([0x0f]).collect(),
-        4 => legacy.chain([0x0f, 0x38 | b & 2]).collect(),
-        5 => vec![0xc4, a & 0xe3, b],
-        _ => vec![0x62, a & 0xf3, b | 4, c],
-    };
-    bytes[..lead.len()].copy_from_slice(&lead);
-    bytes[lead.len() + 1] |= if random.u8(..3) == 0 { 0xc0 } else { 0 };
-    bytes
-}
-
 /// The rest fault on some operands, or need a setting that the generator gives them elsewhere.
 fn is_harmless(sample: &Instruction) -> bool {
     use Mnemonic::*;
     let is_plain = |operand| match sample.op_kind(operand) {
         OpKind::Register => !sample.op_register(operand).is_segment_register(),
-        kind => kind != OpKind::MemorySegRDI,
+        kind => !matches!(kind, OpKind::MemorySegRDI | OpKind::MemorySegEDI),
     };
     let is_excluded = match sample.mnemonic() {
         Bt | Btc | Btr | Bts => {

@@ -11,6 +11,8 @@ mod stack;
 use bulkhead_tests::{Outcome, Run, bulkhead, fixture, harness};
 use catalogue::Catalogue;
 use generator::{Program, Sequence};
+use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 const SEQUENCES: usize = 2500;
@@ -50,8 +52,26 @@ fn compare_programs(is_fixed: bool) {
     println!("{} sequences agree, drawn from {} opcodes", programs * SEQUENCES, catalogue.len());
 }
 
+/// Keeps the program's files if the test fails.
+struct Evidence<'a>(&'a Run, bool);
+
+impl Drop for Evidence<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let kind = if self.1 { "fixed" } else { "pie" };
+            let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("differential-{kind}"));
+            let _ = fs::create_dir_all(&kept);
+            for name in ["program.s", "native", "sealed"] {
+                let _ = fs::copy(self.0.path(name), kept.join(name));
+            }
+            println!("The programs are in {}", kept.display());
+        }
+    }
+}
+
 fn compare(program: &Program, is_fixed: bool) {
     let run = Run::native();
+    let _evidence = Evidence(&run, is_fixed);
     let run_tool = |name, arguments: &[String]| {
         harness::output(Command::new(name).args(arguments).current_dir(run.path(""))).unwrap();
     };

@@ -1,11 +1,7 @@
-//! Seeded mutation of a valid contract. `BULKHEAD_FUZZ_SCALE` multiplies the number of runs.
+//! Seeded mutation of a valid contract.
 
 use crate::{LIBZ, promises};
-use fastrand::Rng;
-
-fn runs(base: usize) -> usize {
-    base * std::env::var("BULKHEAD_FUZZ_SCALE").map_or(1, |scale| scale.parse().unwrap())
-}
+use bulkhead_seeded::{random, rounds};
 
 /// Whether it compiled. Either way, nothing may panic.
 fn survives(text: &str) -> bool {
@@ -29,9 +25,9 @@ fn swapped_words_never_give_tables_that_break_a_promise() {
     let pieces: Vec<_> = code.as_bytes().chunk_by(|a, b| in_word(a) && in_word(b)).collect();
     let words: Vec<_> = (0..pieces.len()).filter(|index| in_word(&pieces[*index][0])).collect();
     let extra = ["result", "double", "void", "0", "*destLen", "old(*dictLength)", "strm->adler"];
-    let mut random = Rng::with_seed(1);
+    let mut random = random(1);
     let mut accepted = 0;
-    for _ in 0..runs(6000) {
+    for _ in 0..rounds(6000) {
         let mut mutant = pieces.clone();
         for _ in 0..random.usize(1..3) {
             let target = random.usize(..words.len());
@@ -52,9 +48,9 @@ fn swapped_words_never_give_tables_that_break_a_promise() {
 fn noise_gives_a_printable_report() {
     let noise: Vec<_> =
         "[](){};,:?*/\"#-<0x9\n\r\t \0\x1b\u{9b}é漢\u{301}\u{feff}".chars().collect();
-    let mut random = Rng::with_seed(2);
+    let mut random = random(2);
     let mut refused = 0;
-    for _ in 0..runs(3000) {
+    for _ in 0..rounds(3000) {
         let mut text: Vec<char> = LIBZ.chars().collect();
         let start = random.usize(..text.len());
         let end = if random.u8(..8) == 0 { text.len() } else { start + random.usize(..2) };

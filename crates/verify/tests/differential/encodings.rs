@@ -91,7 +91,7 @@ pub fn evex(sink: Sink) {
 
 /// Random bytes, steered towards prefixes, escapes and operands that stand a chance.
 pub fn random(count: usize, sink: Sink) {
-    let mut random = fastrand::Rng::with_seed(1);
+    let mut random = bulkhead_seeded::random(0);
     let mut bytes = Vec::new();
     for _ in 0..count {
         bytes.clear();

@@ -20,8 +20,6 @@ mod vex;
 
 mod encodings;
 mod oracle;
-#[path = "../support/mod.rs"]
-mod support;
 
 use bulkhead_verify::Rule;
 use oracle::Oracle;
@@ -50,6 +48,6 @@ fn evex_encodings_agree() {
 #[test]
 fn random_encodings_agree() {
     let mut oracle = Oracle::new();
-    encodings::random(5_000_000 * support::scale(), &mut |bytes| oracle.compare(bytes));
+    encodings::random(bulkhead_seeded::rounds(5_000_000), &mut |bytes| oracle.compare(bytes));
     oracle.finish(1000);
 }

@@ -11,12 +11,6 @@ use std::process::Command;
 pub const TEXT: Range<u32> = 0x1000..0x2000;
 pub const CODE_START: u32 = 0x5000;
 
-/// Multiplies the length of every seeded test.
-pub fn scale() -> usize {
-    std::env::var("BULKHEAD_FUZZ_SCALE")
-        .map_or(1, |text| text.parse().expect("BULKHEAD_FUZZ_SCALE must be a whole number"))
-}
-
 /// Assembles Intel syntax, in which slots have their names and sequences have macros.
 pub fn assemble(source: &str) -> Vec<u8> {
     let slots = [
