@@ -205,6 +205,10 @@ impl Search<'_> {
                 // An odd run of zeros between functions would put the sweep out of step.
                 let is_padding = self.program.code_at(address).first() == Some(&0)
                     && self.hints.frame_at(address).is_none();
+                // The last zero may still begin a case of a switch, as `add cl, ch` does.
+                if is_padding && self.program.code_at(address + 1).first() != Some(&0) {
+                    self.guesses.push(address);
+                }
                 let length = if is_padding { None } else { self.visit_guess(address) };
                 address += u64::from(length.unwrap_or(1));
             }

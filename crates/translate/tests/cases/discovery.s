@@ -1,4 +1,4 @@
-# Data among the code, a jump past a prefix, loops, and what traps.
+# Data among the code, a jump past a prefix, loops, what traps, and code that begins with a zero.
 .intel_syntax noprefix
 .type entry, @function
 entry:
@@ -20,4 +20,6 @@ entry:
     mov eax, gs:[0]
     int 0x80
     movabs rax, offset entry
+    ud2
+    add cl, ch
     ud2
