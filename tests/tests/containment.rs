@@ -123,6 +123,15 @@ fn denied(bug: &str, harm: Harm) {
     assert!(denials.iter().any(|line| line["function"] == "uncompress"), "{sealed}");
 }
 
+/// Without the check, the address folds onto one that the window has.
+fn caught_only_when_checked(bug: &str) {
+    let (words, culprit) = (format!("uncompress {bug} 0x7f0000400000"), format!("bug_{bug}"));
+    unharmed(victim(Run::sealed(), &words).sealed_success());
+    let checked = victim(Run::with_options(&["--isolate", "libz", "--check-pointers"]), &words);
+    failed(&checked, "uncompress", "memory", &culprit);
+    assert!(checked.stderr.contains("a pointer that was not lent"), "{checked}");
+}
+
 macro_rules! cases {
     ($($name:ident: $check:expr;)*) => { $(#[test] fn $name() { $check })* };
 }
@@ -152,6 +161,8 @@ cases! {
     input_cursor_moved_on: lie("inflate input_cursor", Damage("cursor"), "invalid_reply");
     room_that_grows: lie("deflate room", Damage("count"), "invalid_reply");
     inflated_total: lie("inflate total", Damage("total"), "invalid_reply");
+
+    unlent_pointer: caught_only_when_checked("load");
 
     store_to_data: absorbed("uncompress store @data", Damage("@data"));
     store_to_heap: absorbed("deflate store @heap", Damage("@heap"));

@@ -8,6 +8,9 @@ use std::ops::Range;
 
 const MAGIC: [u8; 8] = *b"BHIMAGE1";
 
+/// Where the header is in its page. What comes before belongs to [`crate::description`].
+pub const HEADER_OFFSET: usize = 0x800;
+
 /// Fills the code's last page. It is `hlt`, which faults.
 pub const FILL: u8 = 0xf4;
 
@@ -65,7 +68,7 @@ pub struct Image<'a> {
 impl<'a> Image<'a> {
     /// Splits an image file into its parts. Bytes after the table are ignored.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let (words, _) = bytes.strip_prefix(&MAGIC)?.as_chunks::<4>();
+        let (words, _) = bytes.get(HEADER_OFFSET..)?.strip_prefix(&MAGIC)?.as_chunks::<4>();
         let [text_start, text_len, code_start, code_len] =
             words.first_chunk::<4>()?.map(u32::from_le_bytes);
         let header = Header { text_start, text_len, code_start, code_len };
@@ -87,6 +90,11 @@ impl<'a> Image<'a> {
     }
 }
 
+/// Whether the bytes are meant as an image, sound or not.
+pub fn has_magic(bytes: &[u8]) -> bool {
+    bytes.get(HEADER_OFFSET..).is_some_and(|header| header.starts_with(&MAGIC))
+}
+
 /// Writes an image file. `text` and `code_start` are page-aligned, and each entry pairs an address
 /// in `text` with an offset in `code`.
 pub fn build(
@@ -105,7 +113,7 @@ pub fn build(
     let mut bytes = vec![0; header.table_bytes().end];
     let fields = [header.text_start, header.text_len, header.code_start, header.code_len];
     let start = [&MAGIC, fields.map(u32::to_le_bytes).as_flattened()].concat();
-    bytes[..start.len()].copy_from_slice(&start);
+    bytes[HEADER_OFFSET..][..start.len()].copy_from_slice(&start);
 
     let (used, rest) = bytes[header.code_bytes()].split_at_mut(code.len());
     used.copy_from_slice(code);

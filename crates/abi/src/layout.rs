@@ -17,6 +17,9 @@ pub const SPILL_AREA: u32 = 128;
 /// The ABI's red zone.
 pub const RED_ZONE: u32 = 128;
 
+/// The return address that a gate pushes. The ways out follow it, one byte apart.
+pub const RETURN_DOOR: u32 = 0x1_0000;
+
 /// The address in the null page that checked code reads when a pointer's high half is not zero.
 pub const WIDE_POINTER_TRAP: u32 = 0xbad;
 

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod contract;
+pub mod description;
 pub mod event;
 pub mod image;
 pub mod layout;

@@ -33,6 +33,8 @@ pub struct Session {
 pub struct Compartment {
     pub name: String,
     pub limits: Limits,
+    /// Whether its code faults on a pointer that was not lent, and is slow.
+    pub checks_pointers: bool,
     pub libraries: Vec<Library>,
 }
 

@@ -1,5 +1,7 @@
 //! How entries are named.
 
+const MAX_LABEL: usize = 32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Image,
@@ -25,10 +27,11 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key {
     kind: Kind,
     hash: blake3::Hash,
+    label: String,
 }
 
 impl Key {
@@ -38,11 +41,17 @@ impl Key {
         for input in inputs {
             hasher.update(blake3::hash(input).as_bytes());
         }
-        Self { kind, hash: hasher.finalize() }
+        Self { kind, hash: hasher.finalize(), label: String::new() }
+    }
+
+    /// Adds the plain part of `label` to the entry's name, where a profiler will show it.
+    pub fn labelled(self, label: &str) -> Self {
+        let plain = label.chars().filter(|it| it.is_ascii_alphanumeric() || "._+-".contains(*it));
+        Self { label: plain.take(MAX_LABEL).chain(['-']).collect(), ..self }
     }
 
     pub(crate) fn file_name(&self) -> String {
         let (prefix, suffix) = self.kind.prefix_and_suffix();
-        format!("{prefix}-{}{suffix}", &self.hash.to_hex()[..40])
+        format!("{prefix}-{}{}{suffix}", self.label, &self.hash.to_hex()[..40])
     }
 }

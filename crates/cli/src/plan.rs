@@ -7,6 +7,7 @@ use bulkhead_abi::plan::{File, Plan};
 use bulkhead_abi::session::{Compartment, Library};
 use bulkhead_cache::{Cache, Kind};
 use bulkhead_elf::{Closure, Elf, ElfFile, Exports, Host, LOADER, LOADER_NAME, Search};
+use bulkhead_translate::Options;
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -40,6 +41,7 @@ pub fn stand_in(
     let exports = Elf::parse(real.file.bytes()).and_then(|elf| Exports::read(&elf));
     let exports = exports.map_err(|error| error.at(path))?;
 
+    let options = Options { check_pointers: compartment.checks_pointers };
     let file = |index: usize| -> Result<File> {
         let (name, file) = (Path::new(&members[index].name), &members[index].elf.file);
         Ok(File {
@@ -47,7 +49,7 @@ pub fn stand_in(
             // However a file is reached, it then gets the stand-in that was made ahead of time.
             path: c_string(lasting_path(&file.path)?)?,
             identity: file.identity(),
-            image: c_string(translation::image_of_file(cache, file)?)?,
+            image: c_string(translation::image_of_file(cache, file, options)?)?,
         })
     };
     let dependencies = (0..members.len())

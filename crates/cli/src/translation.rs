@@ -3,17 +3,34 @@
 use crate::failure::refusal;
 use anyhow::{Context, Result};
 use bulkhead_cache::{Cache, Key, Kind};
-use bulkhead_elf::MappedFile;
+use bulkhead_elf::{Elf, MappedFile};
+use bulkhead_symbols::Sources;
+use bulkhead_translate::Options;
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 const TRANSLATOR_HASH: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/translator-hash"));
+/// Each unnamed function repeats the label.
+const MAX_LABEL: usize = 64;
 
-pub fn image_of_file(cache: &Cache, file: &MappedFile) -> Result<PathBuf> {
-    image(cache, file.bytes()).with_context(|| format!("cannot translate {:?}", file.path))
+pub fn image_of_file(cache: &Cache, file: &MappedFile, options: Options) -> Result<PathBuf> {
+    image_with(cache, file.bytes(), options)
+        .with_context(|| format!("cannot translate {:?}", file.path))
 }
 
 pub fn image(cache: &Cache, elf: &[u8]) -> Result<PathBuf> {
-    let key = |elf| Key::new(Kind::Image, &[TRANSLATOR_HASH, elf]);
+    image_with(cache, elf, Options::default())
+}
+
+fn image_with(cache: &Cache, elf: &[u8], options: Options) -> Result<PathBuf> {
+    let parsed = Elf::parse(elf).ok();
+    let soname = parsed.as_ref().and_then(|elf| elf.links().ok()?.soname);
+    let label = soname.as_deref().map_or("program".into(), OsStr::to_string_lossy);
+    let debug_file = parsed.and_then(|elf| debug_file(elf.build_id()?));
+    let debug = debug_file.as_ref().map_or(&[][..], MappedFile::bytes);
+    // The build id ties a debug file to these bytes, which saves hashing it.
+    let variant = [options.check_pointers, debug_file.is_some()].map(u8::from);
+    let key = |elf| Key::new(Kind::Image, &[TRANSLATOR_HASH, &variant, elf]).labelled(&label);
     let wanted = key(elf);
     let mut copy = Vec::new();
     cache.get_or_make(&wanted, || {
@@ -22,7 +39,9 @@ pub fn image(cache: &Cache, elf: &[u8]) -> Result<PathBuf> {
         if key(&copy) != wanted {
             return Err(refusal!("it changed while it was being read", "Try again."));
         }
-        let image = bulkhead_translate::translate(&copy)?.image;
+        let mut image = bulkhead_translate::translate_with(&copy, options)?.image;
+        let label = &label[..label.floor_char_boundary(MAX_LABEL)];
+        bulkhead_symbols::describe(&mut image, &Sources { stock: &copy, debug, label });
         bulkhead_verify::verify(&image).map_err(|rejection| {
             refusal!(
                 "the verifier rejects the result: {rejection}",
@@ -31,4 +50,12 @@ pub fn image(cache: &Cache, elf: &[u8]) -> Result<PathBuf> {
         })?;
         Ok(image)
     })
+}
+
+/// Where Debian's `-dbg` and `-dbgsym` packages put the names that were stripped from a file.
+fn debug_file(build_id: &[u8]) -> Option<MappedFile> {
+    let digits: Vec<_> = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let (first, rest) = digits.split_first()?;
+    let path = format!("/usr/lib/debug/.build-id/{first}/{}.debug", rest.concat());
+    MappedFile::open(path.as_ref()).ok()
 }

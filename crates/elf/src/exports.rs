@@ -1,6 +1,8 @@
 //! The functions that a library offers, with their versions.
 
 use crate::{Elf, Error};
+use bulkhead_abi::image::MAX_ADDRESS;
+use bulkhead_abi::layout::PAGE;
 use bulkhead_abi::plan::{ATTACH_SYMBOL, CALL_SYMBOL, Export};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, Sym64, Verdaux, Verdef, Versym};
@@ -23,6 +25,8 @@ pub struct Exports<'a> {
     pub(crate) functions: Vec<Function<'a>>,
     /// By index. The loader favours low indexes for unversioned callers, so they are kept.
     pub(crate) versions: BTreeMap<u16, &'a CStr>,
+    /// Where the library has its dynamic table, if a stand-in can have its own there.
+    pub(crate) dynamic_address: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -61,7 +65,14 @@ impl<'a> Exports<'a> {
             }
             functions.push(Function { name, version });
         }
-        Ok(Self { functions, versions })
+        let found = file.segments(elf::PT_DYNAMIC).last().map_or(0, |table| table.p_vaddr(LE));
+        let is_usable =
+            (PAGE.into()..MAX_ADDRESS.into()).contains(&found) && found.is_multiple_of(8);
+        Ok(Self {
+            functions,
+            versions,
+            dynamic_address: if is_usable { found } else { PAGE.into() },
+        })
     }
 
     /// The functions, each at the index that its stub in the stand-in passes.

@@ -138,5 +138,5 @@ fn it_is_hardened_and_needs_nothing() {
     let maps = fixture.run(body, "-Lreal -lsubject");
     let own = maps.lines().filter(|line| line.ends_with("libsubject.so"));
     let rights: Vec<_> = own.map(|line| line.split(' ').nth(1).unwrap()).collect();
-    assert_eq!(rights, ["r--p", "r-xp", "r--p", "rw-p"]);
+    assert_eq!(rights, ["r--p", "r--p", "rw-p", "r--p", "r-xp"]);
 }

@@ -4,7 +4,7 @@ use crate::backtrace::Frame;
 use crate::sandbox::Sandbox;
 use crate::window::copy::Unreachable;
 use bulkhead_abi::event::{self, Action, Place, Reason};
-use bulkhead_abi::layout::{PAGE, WINDOW_SIZE};
+use bulkhead_abi::layout::{PAGE, WIDE_POINTER_TRAP, WINDOW_SIZE};
 
 pub const WILD_BRANCH: Failure =
     &Cause::Fault(Reason::Branch, "a jump to an address that holds none of its code");
@@ -135,6 +135,9 @@ impl Trap {
             ),
             libc::SIGFPE => &Cause::Fault(Reason::Arithmetic, "an arithmetic exception"),
             _ if in_table || pc.is_none() => WILD_BRANCH,
+            _ if self.address == sandbox.window.base() + u64::from(WIDE_POINTER_TRAP) => {
+                &Cause::Fault(Reason::Memory, "an access through a pointer that was not lent to it")
+            }
             _ if near_stack && stack_ends() => {
                 &Cause::Fault(Reason::StackOverflow, "its stack overflowed")
             }

@@ -2,7 +2,7 @@
 
 mod support;
 
-use bulkhead_abi::image::{FILL, Image};
+use bulkhead_abi::image::{FILL, HEADER_OFFSET, Image};
 use bulkhead_abi::layout::PAGE;
 use bulkhead_verify::{Rejection, Rule, verify};
 use support::{CODE_START, TEXT, assemble, image, verdict};
@@ -17,7 +17,7 @@ fn nothing_succeeds_unchecked() {
 
     let with_field = |index: usize, value: u32| {
         let mut bytes = whole.clone();
-        bytes[8 + 4 * index..][..4].copy_from_slice(&value.to_le_bytes());
+        bytes[HEADER_OFFSET + 8 + 4 * index..][..4].copy_from_slice(&value.to_le_bytes());
         bytes
     };
     let no_code = with_field(3, 0);

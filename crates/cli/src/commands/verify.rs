@@ -1,5 +1,6 @@
 use crate::failure;
 use anyhow::{Context, Result};
+use bulkhead_abi::image;
 use bulkhead_elf::{Elf, Error, MappedFile};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -25,6 +26,7 @@ fn check(path: &Path) -> Result<i32> {
     let file = MappedFile::open(path)?;
     let translation = match Elf::parse(file.bytes()) {
         Err(Error::NotElf) => None,
+        Err(_) if image::has_magic(file.bytes()) => None,
         Err(error) => return Err(error.at(path).into()),
         Ok(_) => Some(
             bulkhead_translate::translate(file.bytes())

@@ -26,6 +26,9 @@ pub struct Wishes {
     /// Use this contract for its library, in place of any bundled one
     #[arg(long, value_name = "FILE")]
     contract: Vec<PathBuf>,
+    /// Fault when a library uses a pointer that was not lent to it. Slow; for testing a contract
+    #[arg(long)]
+    check_pointers: bool,
 }
 
 /// The wishes, with every file that they name read.
@@ -33,6 +36,7 @@ pub struct Request {
     isolate: Vec<OsString>,
     policy: Vec<bulkhead_policy::Compartment>,
     contracts: Contracts,
+    checks_pointers: bool,
 }
 
 impl Wishes {
@@ -46,7 +50,12 @@ impl Wishes {
             ));
         }
         let contracts = Contracts::load(&self.contract, &policy)?;
-        Ok(Request { isolate: self.isolate, policy, contracts })
+        Ok(Request {
+            isolate: self.isolate,
+            policy,
+            contracts,
+            checks_pointers: self.check_pointers,
+        })
     }
 }
 
@@ -54,11 +63,12 @@ impl Request {
     /// `program` holds the program and what it loads at its start.
     pub fn resolve(self, search: &Search, program: &Closure) -> Result<Vec<Compartment>> {
         let finder = Finder { search, program, contracted: self.contracts.libraries() };
+        let checks_pointers = self.checks_pointers;
         let mut compartments: Vec<Compartment> = Vec::new();
         for listed in &self.policy {
             let (name, limits) = (listed.name.clone(), listed.limits);
             let index = compartments.len();
-            compartments.push(Compartment { name, limits, libraries: Vec::new() });
+            compartments.push(Compartment { name, limits, checks_pointers, libraries: Vec::new() });
             for wish in &listed.libraries {
                 let at_its_line = |error| at_line(wish, error);
                 let found = finder.find(wish.value.as_ref()).map_err(at_its_line)?;
@@ -78,7 +88,8 @@ impl Request {
             if holder(&compartments, &found.name).is_none() {
                 let name = unused_name(&compartments, &found.name);
                 let libraries = vec![self.with_contract(found, None)?];
-                compartments.push(Compartment { name, limits: Limits::default(), libraries });
+                let limits = Limits::default();
+                compartments.push(Compartment { name, limits, checks_pointers, libraries });
             }
         }
         self.contracts.check_all_serve(&compartments)?;

@@ -1,14 +1,19 @@
-//! Lays a stand-in's parts out as segments and sections. Addresses equal file offsets.
+//! Lays a stand-in's parts out as segments and sections.
+//!
+//! The loader lists a stand-in under the real library's path, so a debugger sets its breakpoints
+//! where that file has its functions, counting from the dynamic table. The stand-in therefore has
+//! its table at the same address, with unused pages where the real code would be.
 
 use super::put;
-use bulkhead_abi::layout::PAGE;
+use bulkhead_abi::layout;
 use object::elf::{self, ProgramType, SectionType};
 use std::ops::Range;
 
 const HEADER_SIZE: u16 = 64;
 const SEGMENT_SIZE: u16 = 56;
 const SECTION_SIZE: u16 = 64;
-const SEGMENTS: usize = 8;
+const SEGMENTS: usize = 9;
+const PAGE: u64 = layout::PAGE as u64;
 
 /// The sections that others refer to have fixed numbers.
 const NUMBERED: [Part; 3] = [Part::Code, Part::Symbols, Part::Strings];
@@ -20,6 +25,9 @@ const STRINGS_SECTION: u32 = 3;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     Note,
+    Dynamic,
+    Imports,
+    Descriptor,
     Hash,
     Symbols,
     Strings,
@@ -29,29 +37,44 @@ pub enum Part {
     NeededVersions,
     Relocations,
     Code,
-    Dynamic,
-    Imports,
-    Descriptor,
 }
 
 pub struct Container {
     bytes: Vec<u8>,
+    /// With their addresses.
     parts: Vec<(Part, Range<u64>)>,
-}
-
-impl Default for Container {
-    fn default() -> Self {
-        let headers = usize::from(HEADER_SIZE) + SEGMENTS * usize::from(SEGMENT_SIZE);
-        Self { bytes: vec![0; headers], parts: Vec::new() }
-    }
+    dynamic_address: u64,
 }
 
 impl Container {
+    /// `dynamic_address` lies past the first page.
+    pub fn new(dynamic_address: u64) -> Self {
+        let headers = usize::from(HEADER_SIZE) + SEGMENTS * usize::from(SEGMENT_SIZE);
+        Self { bytes: vec![0; headers], parts: Vec::new(), dynamic_address }
+    }
+
+    pub fn dynamic_address(&self) -> u64 {
+        self.dynamic_address
+    }
+
     pub fn add(&mut self, part: Part, bytes: &[u8]) {
-        let starts_segment = matches!(part, Part::Code | Part::Dynamic | Part::Descriptor);
-        let start = self.align(if starts_segment { PAGE as usize } else { 8 });
+        if part == Part::Dynamic {
+            self.bytes.resize((PAGE + self.dynamic_address % PAGE) as usize, 0);
+        }
+        let starts_segment = matches!(part, Part::Descriptor | Part::Hash | Part::Code);
+        let offset = self.align(if starts_segment { PAGE as usize } else { 8 });
+        let start = if offset < PAGE { offset } else { offset + self.gap() };
         self.bytes.extend(bytes);
-        self.parts.push((part, start..self.bytes.len() as u64));
+        self.parts.push((part, start..start + bytes.len() as u64));
+    }
+
+    /// The unused addresses after the first page, which take no room in the file.
+    fn gap(&self) -> u64 {
+        self.dynamic_address / PAGE * PAGE - PAGE
+    }
+
+    fn offset(&self, address: u64) -> u64 {
+        if address < PAGE { address } else { address - self.gap() }
     }
 
     /// Zero for a part that has not been added.
@@ -68,7 +91,9 @@ impl Container {
         put!(head; u64::from(HEADER_SIZE), sections, 0u32, HEADER_SIZE);
         put!(head; SEGMENT_SIZE, SEGMENTS as u16, SECTION_SIZE, count, count - 1);
         for (kind, flags, Range { start, end }, align) in self.segments() {
-            put!(head; kind.0, flags, start, start, start, end - start, end - start, align);
+            let offset = self.offset(start);
+            put!(head; kind.0, flags, offset, start, start);
+            put!(head; self.offset(end) - offset, end - start, align);
         }
         self.bytes[..head.len()].copy_from_slice(&head);
         self.bytes
@@ -76,14 +101,15 @@ impl Container {
 
     fn segments(&self) -> [(ProgramType, u32, Range<u64>, u64); SEGMENTS] {
         let [read, write, run] = [elf::PF_R.0, elf::PF_W.0, elf::PF_X.0];
-        let page = u64::from(PAGE);
         // Whole pages, or the loader would leave the imports writable.
-        let linkage = self.address(Part::Dynamic)..self.address(Part::Descriptor);
+        let linkage = PAGE + self.gap()..self.address(Part::Descriptor);
+        let tables = self.address(Part::Hash)..self.range(Part::Relocations).end;
         [
-            (elf::PT_LOAD, read, 0..self.range(Part::Relocations).end, page),
-            (elf::PT_LOAD, read | run, self.range(Part::Code), page),
-            (elf::PT_LOAD, read | write, linkage.clone(), page),
-            (elf::PT_LOAD, read | write, self.range(Part::Descriptor), page),
+            (elf::PT_LOAD, read, 0..linkage.start, PAGE),
+            (elf::PT_LOAD, read | write, linkage.clone(), PAGE),
+            (elf::PT_LOAD, read | write, self.range(Part::Descriptor), PAGE),
+            (elf::PT_LOAD, read, tables, PAGE),
+            (elf::PT_LOAD, read | run, self.range(Part::Code), PAGE),
             (elf::PT_DYNAMIC, read | write, self.range(Part::Dynamic), 8),
             (elf::PT_NOTE, read, self.range(Part::Note), 4),
             (elf::PT_GNU_STACK, read | write, 0..0, 16),
@@ -107,7 +133,7 @@ impl Container {
                 };
             let align: u64 = if part == Part::Note { 4 } else { 8 };
             let Range { start, end } = self.range(part);
-            put!(table; names.len() as u32, kind.0, flags, start, start, end - start);
+            put!(table; names.len() as u32, kind.0, flags, start, self.offset(start), end - start);
             put!(table; link, info, align, entry_size);
             names.extend(name.bytes().chain([0]));
         }

@@ -30,14 +30,17 @@ use put;
 pub fn stand_in(soname: &OsStr, exports: &Exports, plan: &[u8]) -> Vec<u8> {
     let symbols = Symbols::new(soname.as_bytes(), exports);
     // No part's size depends on an address, so one draft finds them all.
-    let draft = assemble(&symbols, plan, &Container::default());
+    let draft = assemble(&symbols, plan, &Container::new(exports.dynamic_address));
     assemble(&symbols, plan, &draft).finish()
 }
 
 fn assemble(symbols: &Symbols, plan: &[u8], draft: &Container) -> Container {
     let at = |part| draft.address(part);
-    let mut file = Container::default();
+    let mut file = Container::new(draft.dynamic_address());
     file.add(Part::Note, &note());
+    file.add(Part::Dynamic, &dynamic_table(symbols, draft));
+    file.add(Part::Imports, &[0; 16]);
+    file.add(Part::Descriptor, &descriptor(plan));
     file.add(Part::Hash, &symbols.hash_table());
     file.add(Part::Symbols, &symbols.table(|index| at(Part::Code) + stub_offset(index)));
     file.add(Part::Strings, symbols.strings());
@@ -48,9 +51,6 @@ fn assemble(symbols: &Symbols, plan: &[u8], draft: &Container) -> Container {
     }
     file.add(Part::Relocations, &relocations(at(Part::Imports)));
     file.add(Part::Code, &code(symbols.function_count(), draft));
-    file.add(Part::Dynamic, &dynamic_table(symbols, draft));
-    file.add(Part::Imports, &[0; 16]);
-    file.add(Part::Descriptor, &descriptor(plan));
     file
 }
 

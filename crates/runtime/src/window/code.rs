@@ -1,20 +1,17 @@
 //! The code region and its branch table, which lie outside the window.
 
-use super::copy;
 use super::reservation::Reservation;
 use super::translation::Translation;
+use super::{copy, debugger};
 use crate::error::Error;
 use crate::sys::{self, Errno, lock};
 use bulkhead_abi::contract::MAX_PARAMS;
 use bulkhead_abi::image::{self, Header};
-use bulkhead_abi::layout::{GUARD, PAGE, WINDOW_SIZE};
+use bulkhead_abi::layout::{GUARD, PAGE, RETURN_DOOR, WINDOW_SIZE};
 use bulkhead_abi::slot;
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Mutex;
-
-/// The return address that a gate pushes. The ways out follow it, one byte apart.
-pub const RETURN_DOOR: u32 = 0x1_0000;
 
 /// The function pointer that the library gets for the callback in parameter `index`.
 pub fn callback_door(index: usize) -> u32 {
@@ -111,7 +108,9 @@ impl CodeSpace {
         };
         let code_start = u64::from(bias + header.code_start);
         map(&self.code, code_start, header.code_bytes(), libc::PROT_READ | libc::PROT_EXEC)?;
-        map(&self.table, 4 * u64::from(extent.start), header.table_bytes(), libc::PROT_READ)
+        map(&self.table, 4 * u64::from(extent.start), header.table_bytes(), libc::PROT_READ)?;
+        debugger::announce(translation, self.code_base() + code_start, self.table_base());
+        Ok(())
     }
 
     /// The offset in the code region for the library's address, as translated code finds it.

@@ -2,6 +2,7 @@
 
 pub mod code;
 pub mod copy;
+mod debugger;
 pub mod memory;
 mod regions;
 mod reservation;

@@ -9,10 +9,13 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+const PROFILE_VARIABLE: &str = "BULKHEAD_PROFILE";
+
 /// The only thing that [`CodeSpace`](super::code::CodeSpace) maps as executable.
 pub struct Translation {
     file: File,
     header: Header,
+    len: u64,
 }
 
 impl Translation {
@@ -22,7 +25,8 @@ impl Translation {
             let owner = file.metadata()?;
             // Even a private mapping changes when its file is written. Root could change the
             // process anyway; anyone else's file is copied.
-            if owner.uid() == 0 && owner.mode() & 0o022 == 0 { Ok(file) } else { seal(file) }
+            let is_trusted = owner.uid() == 0 || is_profiled_user(owner.uid());
+            if is_trusted && owner.mode() & 0o022 == 0 { Ok(file) } else { seal(file) }
         };
         Self::verify(stable().map_err(|cause| Error::file(path, cause))?, path)
     }
@@ -46,16 +50,27 @@ impl Translation {
         };
         let damaged =
             |cause: String| Error::Translation { path: path.display().to_string(), cause };
-        Ok(Self { file, header: verdict.map_err(|rejection| damaged(rejection.to_string()))? })
+        Ok(Self { file, len, header: verdict.map_err(|rejection| damaged(rejection.to_string()))? })
     }
 
     pub fn header(&self) -> Header {
         self.header
     }
 
+    pub(super) fn len(&self) -> u64 {
+        self.len
+    }
+
     pub(super) fn descriptor(&self) -> i32 {
         self.file.as_raw_fd()
     }
+}
+
+/// `perf` finds names only for code that is mapped from a file, so a user may vouch for their own.
+fn is_profiled_user(user: u32) -> bool {
+    // SAFETY: it takes no arguments and changes nothing.
+    let own = unsafe { sys::call(libc::SYS_geteuid, &[]) };
+    own == Ok(user.into()) && std::env::var_os(PROFILE_VARIABLE).is_some_and(|value| value == "1")
 }
 
 fn seal(mut contents: impl Read) -> io::Result<File> {
