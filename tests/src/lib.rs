@@ -47,7 +47,12 @@ pub fn is_root() -> bool {
 
 /// Says that a test, or part of one, did not run. The test runner does not hide it.
 pub fn skip(why: &str) {
-    std::io::stderr().write_all(format!("SKIPPED: {why}\n").as_bytes()).unwrap();
+    report(&format!("SKIPPED: {why}"));
+}
+
+/// Prints a line that the test runner does not hide.
+pub fn report(line: &str) {
+    std::io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
 }
 
 /// A path that outlasts the test. `make test` clears them all first.

@@ -8,7 +8,7 @@ mod generator;
 mod implicit;
 mod stack;
 
-use bulkhead_tests::{Outcome, Run, bulkhead, fixture, harness};
+use bulkhead_tests::{Outcome, Run, bulkhead, fixture, harness, report};
 use catalogue::Catalogue;
 use generator::{Program, Sequence};
 use std::fs;
@@ -49,7 +49,8 @@ fn compare_programs(is_fixed: bool) {
         let random = bulkhead_seeded::random(1 + 2 * number + usize::from(is_fixed));
         compare(&generator::program(&catalogue, random, is_fixed, SEQUENCES), is_fixed);
     }
-    println!("{} sequences agree, drawn from {} opcodes", programs * SEQUENCES, catalogue.len());
+    let (sequences, opcodes) = (programs * SEQUENCES, catalogue.len());
+    report(&format!("differential: {sequences} sequences agree, drawn from {opcodes} opcodes"));
 }
 
 /// Keeps the program's files if the test fails.
