@@ -22,6 +22,9 @@ pub enum Event<'a> {
         /// Text that the library chose.
         #[serde(skip_serializing_if = "Option::is_none")]
         path: Option<&'a str>,
+        /// The flag that would allow it, given `path`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        allow: Option<&'a str>,
     },
     /// A child is about to run a program that the loader will not protect.
     Uncovered {

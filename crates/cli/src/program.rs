@@ -81,6 +81,12 @@ impl Program {
                 "Use a build of it for glibc.",
             ));
         }
+        self.check_unprivileged("so the loader would start it unprotected")
+    }
+
+    /// `trouble` says what is wrong with its having privileges.
+    pub fn check_unprivileged(&self, trouble: &str) -> Result<()> {
+        let path = self.elf.path();
         let mode = Mode::from_raw_mode(self.elf.file.metadata.mode());
         let privilege = if mode.contains(Mode::SUID) {
             "is setuid"
@@ -92,7 +98,7 @@ impl Program {
             return Ok(());
         };
         Err(refusal!(
-            "{path:?} {privilege}, so the loader would start it unprotected",
+            "{path:?} {privilege}, {trouble}",
             "Run a plain copy of it, as a user who already has the rights that it needs.",
         ))
     }

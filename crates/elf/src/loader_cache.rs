@@ -29,6 +29,10 @@ impl LoaderCache {
         self.entries().map(|entry| entry.name)
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.entries().filter_map(|entry| self.string(entry.path).map(Path::new))
+    }
+
     /// The file for `name` that is built for the earliest of `levels`, else the baseline one.
     pub fn find(&self, name: &OsStr, levels: &[&str]) -> Option<&Path> {
         let ranked = self.entries().filter(|entry| entry.name == name).filter_map(|entry| {

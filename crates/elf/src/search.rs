@@ -62,6 +62,15 @@ impl Search {
         if names.is_empty() { listed(&self.system.default_directories) } else { names }
     }
 
+    /// Every directory in which the loader may find a library for one of `files`.
+    pub fn directories(&self, files: &[&ElfFile]) -> Vec<PathBuf> {
+        let chains = files.iter().map(|file| [*file, files[0]]);
+        let own: Vec<_> = chains.flat_map(|chain| self.own_directories(&chain)).collect();
+        let cached = self.cache.paths().filter_map(|path| path.parent().map(Path::as_os_str));
+        let all: BTreeSet<_> = own.iter().map(|path| path.as_os_str()).chain(cached).collect();
+        all.into_iter().map(|directory| Path::new(".").join(directory)).collect()
+    }
+
     /// `DT_RPATH` up the chain, then `LD_LIBRARY_PATH`, then `DT_RUNPATH`.
     fn own_directories(&self, chain: &[&ElfFile]) -> Vec<PathBuf> {
         let mut directories = Vec::new();

@@ -21,6 +21,8 @@ pub enum Error {
     Translation { path: String, cause: String },
     #[error("{path} is not a program that a window can hold: {cause}")]
     Program { path: String, cause: &'static str },
+    #[error("cannot grant {path:?}: {cause}")]
+    Grant { path: std::path::PathBuf, cause: &'static str },
     #[error("the stand-in library is damaged; delete Bulkhead's cache and start again")]
     Plan,
     #[error("{library} did not load inside its compartment: {cause}")]

@@ -4,7 +4,7 @@ use crate::cpu::Cpu;
 use crate::error::Error;
 use crate::sandbox::Sandbox;
 use crate::sys::{self, Errno};
-use crate::window::memory::{Memory, READ_WRITE, pages};
+use crate::window::memory::{MAPPABLE, Memory, READ_WRITE, pages};
 use crate::window::translation::Translation;
 use bulkhead_abi::layout::PAGE;
 use object::elf::{self, FileHeader64, ProgramHeader64};
@@ -37,6 +37,8 @@ pub struct Start {
     pub cpu: Cpu,
     pub entry: u32,
     pub stack: Range<u32>,
+    /// The address of the null pointer that ends the environment.
+    pub environment_end: u32,
 }
 
 /// What the new program is told.
@@ -79,7 +81,13 @@ pub fn load(
     );
     let stack_pointer = build_stack(sandbox, &stack, invocation, auxiliary)
         .map_err(|_| Error::file(program.name, Errno(libc::E2BIG)))?;
-    Ok(Start { cpu: Cpu::new(stack_pointer, 0), entry: loader.unwrap_or(main).entry, stack })
+    let words = 2 + invocation.arguments.len() + invocation.environment.len();
+    Ok(Start {
+        cpu: Cpu::new(stack_pointer, 0),
+        entry: loader.unwrap_or(main).entry,
+        stack,
+        environment_end: stack_pointer + 8 * words as u32,
+    })
 }
 
 fn map_binary(
@@ -112,6 +120,11 @@ fn map_binary(
         .next()
         .filter(|_| segments().all(fits))
         .ok_or(unfit("its segments are damaged"))?;
+    if header.e_type(Le) == elf::ET_EXEC && first.p_vaddr(Le) < MAPPABLE.start.into() {
+        return Err(unfit(
+            "it must be loaded below 1 MiB. Link it as a PIE, or at a higher address",
+        ));
+    }
     let mut map_all = || {
         let bias = match (header.e_type(Le), is_program) {
             (elf::ET_EXEC, _) => 0,
@@ -180,7 +193,7 @@ fn build_stack(
     let platform = add(b"x86_64");
     let [arguments, environment] = [invocation.arguments, invocation.environment]
         .map(|list| list.iter().map(|text| add(text)).collect::<Vec<_>>());
-    if data.len() > stack.len() / 4 {
+    if data.len() + 8 * (arguments.len() + environment.len()) > stack.len() / 2 {
         return Err(Errno(libc::E2BIG));
     }
     let data_start = u64::from(stack.end) - 8 - data.len() as u64;

@@ -85,13 +85,16 @@ fn check_process() -> Result<()> {
 
 /// Returns the log's absolute path.
 fn check_log(path: &Path) -> Result<CString> {
-    let unwritable = |error: io::Error| {
-        refusal!("cannot write the log {path:?}: {error}", "Give --log a file that you can write.")
-    };
+    open_log(path)?;
+    c_string(std::path::absolute(path)?)
+}
+
+pub fn open_log(path: &Path) -> Result<File> {
     // A FIFO with no reader would otherwise hang the start.
     let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32;
-    File::options().append(true).create(true).custom_flags(flags).open(path).map_err(unwritable)?;
-    c_string(std::path::absolute(path).map_err(unwritable)?)
+    File::options().append(true).create(true).custom_flags(flags).open(path).map_err(|error| {
+        refusal!("cannot write the log {path:?}: {error}", "Give --log a file that you can write.")
+    })
 }
 
 /// `Command::exec` would reset SIGPIPE, which the program should inherit like any other signal.

@@ -1,6 +1,6 @@
 //! The only files that a compartment's loader can see: the libraries in its plan, by name.
 
-use super::{Request, Source};
+use super::{Code, Request, Source};
 use crate::loader::Binary;
 use crate::sys::{self, Errno};
 use std::cell::Cell;
@@ -15,12 +15,12 @@ pub struct Libraries(Vec<Entry>);
 struct Entry {
     binary: Binary,
     position: Cell<u64>,
-    attached: Cell<bool>,
+    bias: Cell<Option<u32>>,
 }
 
 impl Libraries {
     pub fn new(binaries: Vec<Binary>) -> Self {
-        let entry = |binary| Entry { binary, position: Cell::new(0), attached: Cell::new(false) };
+        let entry = |binary| Entry { binary, position: Cell::new(0), bias: Cell::new(None) };
         Self(binaries.into_iter().map(entry).collect())
     }
 
@@ -49,9 +49,12 @@ impl Libraries {
             libc::SYS_fstat => self.entry(a)?.status(request, b),
             libc::SYS_newfstatat if path?.is_empty() => self.entry(a)?.status(request, c),
             libc::SYS_mmap if !request.mapping().is_anonymous() => {
-                let Entry { binary, attached, .. } = self.entry(request.arguments[4])?;
-                let code = Some((binary.name, &binary.translation, attached));
-                request.map(Some(Source { descriptor: binary.file.as_raw_fd(), code }))
+                let Entry { binary, bias, .. } = self.entry(request.arguments[4])?;
+                let code = Some(Code { name: binary.name, translation: &binary.translation, bias });
+                request.map(
+                    request.mapping(),
+                    Some(Source { descriptor: binary.file.as_raw_fd(), code }),
+                )
             }
             libc::SYS_close => self.entry(a).map(|_| Ok(0))?,
             // The loader looks for the program's directory, for `$ORIGIN`.

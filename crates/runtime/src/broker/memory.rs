@@ -2,10 +2,11 @@
 
 use super::{DENIED, Request};
 use crate::sys::{self, Errno};
-use crate::window::memory::pages;
+use crate::window::memory::{Memory, pages};
 use crate::window::translation::Translation;
 use bulkhead_abi::layout::PAGE;
 use std::cell::Cell;
+use std::ops::Range;
 
 /// The loader reserves this way for a library with a large alignment, before naming the file.
 const LARGEST_ALIGNED_LIBRARY: u64 = 48 << 20;
@@ -36,8 +37,24 @@ impl Mapping {
 pub struct Source<'a> {
     /// The host's descriptor.
     pub descriptor: i32,
-    /// For a library: its name, its translation, and whether that is attached yet.
-    pub code: Option<(&'static str, &'a Translation, &'a Cell<bool>)>,
+    pub code: Option<Code<'a>>,
+}
+
+/// What a library has besides its file.
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    pub name: &'static str,
+    pub translation: &'a Translation,
+    /// Where the translation was last attached.
+    pub bias: &'a Cell<Option<u32>>,
+}
+
+impl Code<'_> {
+    fn is_attached_at(&self, address: u32) -> bool {
+        let header = self.translation.header();
+        let start = self.bias.get().map(|bias| bias + header.text_start);
+        start.is_some_and(|start| (start..start + header.text_len).contains(&address))
+    }
 }
 
 impl Request<'_> {
@@ -55,39 +72,58 @@ impl Request<'_> {
 
     /// Every mapping is private and none is executable. When the loader maps a library's code,
     /// the stock bytes become readable and the translation is attached beside them.
-    pub fn map(&self, source: Option<Source>) -> sys::Result {
-        let (sandbox, wanted) = (self.sandbox, self.mapping());
+    pub fn map(&self, wanted: Mapping, source: Option<Source>) -> sys::Result {
+        let sandbox = self.sandbox;
         let code = source.as_ref().and_then(|source| source.code);
         let executable = wanted.protection & libc::PROT_EXEC != 0;
         if executable && code.is_none() {
             return Err(DENIED);
         }
         let mut memory = sandbox.memory();
-        let range = if wanted.flags & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) != 0 {
-            pages(wanted.at, wanted.len)?
-        } else if let Some((_, translation, _)) = code {
-            sandbox.place_library(&memory, wanted.len, translation.header().end())?
-        } else if wanted.protection == libc::PROT_NONE && wanted.len <= LARGEST_ALIGNED_LIBRARY {
-            let roomy = sandbox.place_library(&memory, wanted.len, 4 * wanted.len as u32);
-            roomy.or_else(|_| memory.find_room(wanted.len, u32::MAX))?
-        } else {
-            memory.find_room(wanted.len, u32::MAX)?
-        };
-        if wanted.flags & libc::MAP_FIXED_NOREPLACE != 0 && !memory.is_unmapped(range.clone()) {
-            return Err(Errno(libc::EEXIST));
+        let range = self.place(&memory, wanted, code)?;
+        let file = source.map(|source| (source.descriptor, wanted.offset));
+        memory.map(&sandbox.window, range.clone(), wanted.protection, file)?;
+        if let Some(code) = code.filter(|code| executable && !code.is_attached_at(range.start)) {
+            let text_start = code.translation.header().text_start;
+            let bias = range.start.checked_sub(text_start).ok_or(DENIED)?;
+            sandbox.code.attach(code.name, code.translation, bias)?;
+            code.bias.set(Some(bias));
         }
+        Ok(range.start.into())
+    }
+
+    /// Chooses a mapping's pages.
+    pub fn place(
+        &self,
+        memory: &Memory,
+        wanted: Mapping,
+        code: Option<Code>,
+    ) -> sys::Result<Range<u32>> {
         if !wanted.offset.is_multiple_of(PAGE.into()) {
             return Err(Errno(libc::EINVAL));
         }
-        let file = source.map(|source| (source.descriptor, wanted.offset));
-        memory.map(&sandbox.window, range.clone(), wanted.protection, file)?;
-        if let Some((name, translation, attached)) = code.filter(|_| executable)
-            && !attached.replace(true)
+        let if_free = |at| {
+            let range = pages(at, wanted.len)?;
+            if memory.is_unmapped(range.clone()) { Ok(range) } else { Err(Errno(libc::EEXIST)) }
+        };
+        let anywhere = |_| memory.find_room(wanted.len, u32::MAX);
+        let with_code = |reach| self.sandbox.place_library(memory, wanted.len, reach);
+        if wanted.flags & libc::MAP_FIXED_NOREPLACE != 0 {
+            if_free(wanted.at)
+        } else if wanted.flags & libc::MAP_FIXED != 0 {
+            pages(wanted.at, wanted.len)
+        } else if let Some(code) = code {
+            // A translation stays attached, so a library that was closed goes back to its place.
+            let old = code.bias.get().and_then(|bias| if_free(bias.into()).ok());
+            old.map_or_else(|| with_code(code.translation.header().end()), Ok)
+        } else if wanted.protection == libc::PROT_NONE
+            && wanted.flags & libc::MAP_STACK == 0
+            && wanted.len <= LARGEST_ALIGNED_LIBRARY
         {
-            let bias = range.start.checked_sub(translation.header().text_start).ok_or(DENIED)?;
-            sandbox.code.attach(name, translation, bias)?;
+            with_code(4 * wanted.len as u32).or_else(anywhere)
+        } else {
+            if_free(wanted.at).or_else(anywhere)
         }
-        Ok(range.start.into())
     }
 
     pub(super) fn unmap(&self) -> sys::Result {

@@ -3,18 +3,23 @@
 //! Arguments are copied once and then checked. A pointer reaches the kernel only as a range that
 //! lies inside the window.
 
+pub mod files;
 pub mod libraries;
 mod memory;
 mod names;
+mod refusal;
+pub mod restart;
 mod wait;
 
-pub use memory::Source;
+pub use memory::{Code, Mapping, Source};
 pub use names::name;
+pub use refusal::{Refusal, Served, deny, fail};
 
 use crate::cpu::Cpu;
 use crate::sandbox::Sandbox;
 use crate::sys::{self, Errno};
 use crate::thread::presence::Presence;
+use bulkhead_abi::layout::PAGE;
 
 pub const DENIED: Errno = Errno(libc::EACCES);
 const UNSUPPORTED: Errno = Errno(libc::ENOSYS);
@@ -32,9 +37,9 @@ pub struct Request<'a> {
 
 pub enum Answer {
     Reply(sys::Result),
-    Exit(i32),
-    /// It sent itself this signal.
-    Raise(i32),
+    Exit,
+    /// It sent itself a signal.
+    Raise,
     Denied,
 }
 
@@ -51,7 +56,7 @@ impl<'a> Request<'a> {
             libc::SYS_mmap | libc::SYS_mprotect if c as i32 & libc::PROT_EXEC != 0 => {
                 return Answer::Denied;
             }
-            libc::SYS_mmap if self.mapping().is_anonymous() => self.map(None),
+            libc::SYS_mmap if self.mapping().is_anonymous() => self.map(self.mapping(), None),
             libc::SYS_munmap => self.unmap(),
             libc::SYS_mprotect => self.protect(),
             libc::SYS_madvise => self.advise(),
@@ -96,26 +101,42 @@ impl<'a> Request<'a> {
             | libc::SYS_set_robust_list
             | libc::SYS_sysinfo => Err(UNSUPPORTED),
 
-            libc::SYS_exit | libc::SYS_exit_group => return Answer::Exit(a as i32),
-            libc::SYS_kill if a == self.pid.into() && b != 0 => return Answer::Raise(b as i32),
-            libc::SYS_tgkill if a == self.pid.into() && c != 0 => return Answer::Raise(c as i32),
+            libc::SYS_exit | libc::SYS_exit_group => return Answer::Exit,
+            libc::SYS_kill if a == self.pid.into() && b != 0 => return Answer::Raise,
+            libc::SYS_tgkill if a == self.pid.into() && c != 0 => return Answer::Raise,
             _ => return Answer::Denied,
         })
     }
 
     /// Makes the same call for the window, with each argument as `shape` says.
     pub fn forward(&self, shape: &[Argument]) -> sys::Result {
+        // SAFETY: each caller's shape describes its call, so the kernel touches only the window.
+        unsafe { sys::call(self.number, &self.shaped(shape)?) }
+    }
+
+    /// Like `forward`, for a call that may block. It can end in [`restart::RESTART`].
+    pub fn wait_for(&self, number: i64, shape: &[Argument]) -> sys::Result {
+        // SAFETY: as in `forward`.
+        unsafe { restart::call(number, &self.shaped(shape)?) }
+    }
+
+    fn shaped(&self, shape: &[Argument]) -> sys::Result<[u64; 6]> {
+        // The host's first page is never mapped, but later ones may be.
+        let pointer = |at, len| match at {
+            0 if len <= PAGE.into() => Ok(0),
+            _ => self.sandbox.window.locate(at, len),
+        };
         let mut arguments = [0; 6];
         for ((passed, given), kind) in arguments.iter_mut().zip(self.arguments).zip(shape) {
             *passed = match *kind {
                 Value => given,
                 Fixed(value) => value,
-                Bytes(_) if given == 0 => 0,
-                Bytes(len) => self.sandbox.window.locate(given, len)?,
+                Bytes(len) => pointer(given, len)?,
+                At(at, len) => pointer(at, len)?,
+                Descriptor => return Err(Errno(libc::EBADF)),
             };
         }
-        // SAFETY: each caller's shape describes its call, so the kernel touches only the window.
-        unsafe { sys::call(self.number, &arguments) }
+        Ok(arguments)
     }
 
     fn zero(&self, at: u64, len: usize) -> sys::Result {
@@ -151,5 +172,9 @@ pub enum Argument {
     Fixed(u64),
     /// A pointer to this many bytes, or null.
     Bytes(u64),
+    /// The same, but with this pointer instead.
+    At(u64, u64),
+    /// One of the window's descriptors, which only [`files::Files::forward`] knows.
+    Descriptor,
 }
-use Argument::{Bytes, Fixed, Value};
+use Argument::{At, Bytes, Descriptor, Fixed, Value};

@@ -205,10 +205,10 @@ impl Visit<'_> {
         };
         let outcome = match answer {
             Answer::Reply(outcome) => outcome,
-            Answer::Exit(_) => {
+            Answer::Exit => {
                 return fault(&Cause::Fault(Reason::Exit, "it tried to end the process"));
             }
-            Answer::Raise(_) => return fault(&Cause::Fault(Reason::Abort, "it aborted")),
+            Answer::Raise => return fault(&Cause::Fault(Reason::Abort, "it aborted")),
             Answer::Denied => {
                 let mut room = [0; 256];
                 let path = request.path(&mut room).and_then(|path| path.utf8_chunks().next());

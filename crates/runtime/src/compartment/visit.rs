@@ -110,6 +110,7 @@ impl Compartment {
                 function: site.function,
                 request,
                 path,
+                allow: None,
             });
         }
     }

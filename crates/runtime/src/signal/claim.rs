@@ -83,7 +83,8 @@ fn interrupt(thread: &Thread, context: &mut ucontext_t, signal: i32, address: u6
     leave(context);
 }
 
-fn leave(context: &mut ucontext_t) {
+/// Sends a thread that is in the switch, or in translated code, to the way out.
+pub fn leave(context: &mut ucontext_t) {
     let registers = &mut context.uc_mcontext.gregs;
     registers[REG_RIP as usize] = switch::interrupt_exit() as i64;
     registers[REG_RSP as usize] = switch::read_slot(HOST_STACK) as i64;

@@ -6,7 +6,7 @@
 //! interposes. Nothing in this module locks or allocates.
 
 pub(crate) mod action;
-mod claim;
+pub(crate) mod claim;
 mod deliver;
 pub(crate) mod mask;
 pub(crate) mod notice;

@@ -6,7 +6,7 @@ use crate::sys::{self, address};
 pub const SIGNAL: i32 = libc::SIGBUS;
 
 /// The kernel's `siginfo_t`, as timers and `sigqueue` fill it.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Info {
     pub signal: i32,

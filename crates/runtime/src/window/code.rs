@@ -126,6 +126,11 @@ impl CodeSpace {
         NonZeroU64::new(self.code_base() + u64::from(self.entry(address)?)).map(Target)
     }
 
+    /// A way in that faults at once, because nothing is ever attached at address zero.
+    pub fn dead_end(&self) -> Option<Target> {
+        NonZeroU64::new(self.code_base()).map(Target)
+    }
+
     pub fn module_at(&self, address: u32) -> Option<Module> {
         lock(&self.attached).iter().find(|module| module.extent().contains(&address)).copied()
     }

@@ -2,9 +2,9 @@
 
 use super::Window;
 pub use super::regions::Kind;
-use super::regions::Regions;
+use super::regions::{Region, Regions};
 use crate::sys::{self, Errno};
-use bulkhead_abi::layout::PAGE;
+use bulkhead_abi::layout::{PAGE, WINDOW_SIZE};
 use std::ops::Range;
 
 /// What may be mapped. The ends stay empty so that null pointers and small negative ones fault.
@@ -70,6 +70,7 @@ impl Memory {
         }
         let charged = |range| self.regions.bytes(range, |kind| kind == Kind::Charged);
         let over = kind == Kind::Charged
+            && self.limit < WINDOW_SIZE
             && charged(MAPPABLE) - charged(range.clone()) + range.len() as u64 > self.limit;
         if over || !self.regions.has_room() {
             return Err(Errno(libc::ENOMEM));
@@ -104,6 +105,55 @@ impl Memory {
         window.reservation.map(range.start.into(), range.len() as u64, protection, file)?;
         self.regions.set(range, Some((protection, kind)));
         Ok(())
+    }
+
+    /// Maps a file for a whole program. `sharing` is zero or `MAP_SHARED`.
+    pub fn map_file(
+        &mut self,
+        window: &Window,
+        range: Range<u32>,
+        protection: i32,
+        sharing: i32,
+        file: (i32, u64),
+    ) -> sys::Result<()> {
+        let (protection, len) = (protection & READ_WRITE, range.len() as u64);
+        self.admit(&range, Kind::File)?;
+        window.reservation.map_with(range.start.into(), len, protection, sharing, Some(file))?;
+        self.regions.set(range, Some((protection, Kind::File)));
+        Ok(())
+    }
+
+    /// `mremap`, to more pages. The kernel's would leave a hole in the window, so this one copies.
+    pub fn grow(
+        &mut self,
+        window: &Window,
+        old: Range<u32>,
+        len: u64,
+        may_move: bool,
+    ) -> sys::Result<u32> {
+        let is_plain = |part: Region| (part.protection, part.kind) == (READ_WRITE, Kind::Charged);
+        if !self.regions.within(old.clone()).all(is_plain) {
+            return Err(Errno(libc::ENOMEM));
+        }
+        let added = pages(old.start.into(), len).map(|new| old.end..new.end);
+        if let Some(added) = added.ok().filter(|added| self.is_unmapped(added.clone())) {
+            return self.map(window, added, READ_WRITE, None).map(|()| old.start);
+        }
+        if !may_move {
+            return Err(Errno(libc::ENOMEM));
+        }
+        // With as much room again above it, a block that keeps growing is seldom copied.
+        let room = self.find_room(len.saturating_mul(2), u32::MAX);
+        let new = pages(room.or_else(|_| self.find_room(len, u32::MAX))?.start.into(), len)?;
+        self.map(window, new.clone(), READ_WRITE, None)?;
+        let from = window.locate(old.start.into(), old.len() as u64)?;
+        window.copy_in(new.start.into(), from, old.len() as u64)?;
+        self.unmap(window, old).map(|()| new.start)
+    }
+
+    /// Each mapping, with its protection.
+    pub fn mappings(&self) -> impl Iterator<Item = (Range<u32>, i32)> {
+        self.regions.all().iter().map(|region| (region.range.clone(), region.protection))
     }
 
     /// Maps a stack or loan area, between two gaps that catch an overflow.
@@ -144,7 +194,11 @@ impl Memory {
         // Pages that were once writable still hold memory, whatever their protection.
         let were_written = self.regions.bytes(range.clone(), |kind| kind != Kind::Free) > 0;
         let holds_memory = were_written || protection & libc::PROT_WRITE != 0;
-        let kind = if holds_memory { Kind::Charged } else { Kind::Free };
+        let kind = match holds_memory {
+            _ if self.regions.bytes(range.clone(), |kind| kind == Kind::File) > 0 => Kind::File,
+            true => Kind::Charged,
+            false => Kind::Free,
+        };
         self.admit(&range, kind)?;
         let protected = window.set_protection(&range, protection);
         // A failure can leave part of the range changed, so it is charged either way.

@@ -15,6 +15,8 @@ pub enum Kind {
     Scratch,
     /// Read-only since the snapshot, and so for good: a rewind need not restore it.
     Frozen,
+    /// A file that a whole program mapped. It has no memory limit and no snapshot.
+    File,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

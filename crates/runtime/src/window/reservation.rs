@@ -36,10 +36,22 @@ impl Reservation {
         protection: i32,
         file: Option<(i32, u64)>,
     ) -> sys::Result<()> {
+        self.map_with(at, len, protection, 0, file)
+    }
+
+    /// `sharing` is zero or `MAP_SHARED`.
+    pub fn map_with(
+        &self,
+        at: u64,
+        len: u64,
+        protection: i32,
+        sharing: i32,
+        file: Option<(i32, u64)>,
+    ) -> sys::Result<()> {
         if at > self.size || len > self.size - at {
             return Err(sys::Errno(libc::ENOMEM));
         }
-        let flags = libc::MAP_FIXED | libc::MAP_NORESERVE;
+        let flags = libc::MAP_FIXED | libc::MAP_NORESERVE | sharing;
         // A library can make the kernel run out of writable memory. If `mmap` fails for that, it
         // may leave a hole; `mprotect` does not.
         let at_first =

@@ -1,0 +1,161 @@
+//! System calls about the process itself: its identity, clocks, timers and limits.
+
+use super::Process;
+use crate::broker::Argument::{self, Bytes, Fixed, Value};
+use crate::broker::{Request, Served, deny, fail};
+use crate::sys::{self, address};
+
+const fn bytes_of<T>() -> Argument {
+    Bytes(size_of::<T>() as u64)
+}
+
+/// Calls that need no more than their pointers checked.
+fn shape(number: i64) -> Option<&'static [Argument]> {
+    Some(match number {
+        libc::SYS_getuid | libc::SYS_geteuid | libc::SYS_getgid | libc::SYS_getegid => &[],
+        libc::SYS_getppid | libc::SYS_getpgrp | libc::SYS_pause => &[],
+        libc::SYS_getresuid | libc::SYS_getresgid => &[Bytes(4); 3],
+        libc::SYS_uname => const { &[bytes_of::<libc::utsname>()] },
+        libc::SYS_sysinfo => const { &[bytes_of::<libc::sysinfo>()] },
+        libc::SYS_times => const { &[bytes_of::<libc::tms>()] },
+        libc::SYS_getrusage => const { &[Value, bytes_of::<libc::rusage>()] },
+        libc::SYS_getcpu => &[Bytes(4), Bytes(4)],
+        libc::SYS_umask | libc::SYS_alarm => &[Value],
+        libc::SYS_sched_get_priority_max | libc::SYS_sched_get_priority_min => &[Value],
+        libc::SYS_nanosleep => &[Bytes(16), Bytes(16)],
+        libc::SYS_getitimer | libc::SYS_timer_gettime => &[Value, Bytes(32)],
+        libc::SYS_setitimer => &[Value, Bytes(32), Bytes(32)],
+        // The host has no timers of its own.
+        libc::SYS_timer_settime => &[Value, Value, Bytes(32), Bytes(32)],
+        libc::SYS_timer_getoverrun | libc::SYS_timer_delete => &[Value],
+        _ => return None,
+    })
+}
+
+/// libc falls back from a call that the kernel lacks. For these it has nothing to fall back to.
+pub fn errno_for_denial(number: i64) -> i32 {
+    match number {
+        libc::SYS_mprotect | libc::SYS_socket | libc::SYS_execve | libc::SYS_execveat => {
+            libc::EACCES
+        }
+        libc::SYS_fork | libc::SYS_vfork | libc::SYS_ptrace | libc::SYS_chroot => libc::EPERM,
+        libc::SYS_setuid | libc::SYS_setreuid | libc::SYS_setresuid => libc::EPERM,
+        libc::SYS_setgid | libc::SYS_setregid | libc::SYS_setresgid => libc::EPERM,
+        libc::SYS_setgroups | libc::SYS_setpgid | libc::SYS_setsid => libc::EPERM,
+        libc::SYS_setpriority | libc::SYS_sched_setscheduler => libc::EPERM,
+        _ => libc::ENOSYS,
+    }
+}
+
+/// The soft limit, then the hard one.
+pub fn limit(resource: u32) -> [u64; 2] {
+    let mut limits = [0; 2];
+    // SAFETY: the kernel writes two words.
+    let _ = unsafe { sys::call(libc::SYS_getrlimit, &[resource.into(), address(&raw mut limits)]) };
+    limits
+}
+
+impl Process {
+    pub(super) fn serve_plain(&self, request: &Request) -> Option<Served> {
+        let [a, b, c, d, ..] = request.arguments;
+        let forward = |shape: &[_]| Ok(request.wait_for(request.number, shape)?);
+        let if_own =
+            |id, shape: &[_]| if self.is_own(id) { forward(shape) } else { deny(libc::EPERM) };
+        let on_clock =
+            |shape: &[_]| if self.is_own_clock(a) { forward(shape) } else { fail(libc::EINVAL) };
+        Some(match request.number {
+            libc::SYS_clock_gettime if (a as i32) >= 0 => read_clock(request, a as i32, b),
+            libc::SYS_clock_gettime | libc::SYS_clock_getres => on_clock(&[Value, Bytes(16)]),
+            libc::SYS_clock_nanosleep => on_clock(&[Value, Value, Bytes(16), Bytes(16)]),
+            // The kernel lets a timer signal only threads of this process.
+            libc::SYS_timer_create => on_clock(&[Value, bytes_of::<libc::sigevent>(), Bytes(4)]),
+
+            libc::SYS_getgroups => forward(&[Value, Bytes(4 * u64::from(a as u32))]),
+            libc::SYS_getpgid | libc::SYS_getsid | libc::SYS_sched_getscheduler => {
+                if_own(a, &[Value])
+            }
+            libc::SYS_sched_getparam => if_own(a, &[Value, Bytes(4)]),
+            libc::SYS_sched_getaffinity | libc::SYS_sched_setaffinity => {
+                if_own(a, &[Value, Value, Bytes(b)])
+            }
+            libc::SYS_getpriority if a as u32 == libc::PRIO_PROCESS => if_own(b, &[Value, Value]),
+            libc::SYS_prctl => match a as i32 {
+                libc::PR_SET_NAME | libc::PR_GET_NAME => forward(&[Value, Bytes(16)]),
+                _ => deny(libc::EINVAL),
+            },
+            libc::SYS_membarrier => match a as i32 {
+                libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED
+                | libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED => forward(&[Value]),
+                _ => fail(libc::ENOSYS),
+            },
+
+            libc::SYS_getrlimit => self.limits(request, a as u32, 0, b),
+            libc::SYS_setrlimit => self.limits(request, a as u32, b, 0),
+            libc::SYS_prlimit64 if self.is_own(a) => self.limits(request, b as u32, c, d),
+            libc::SYS_prlimit64 => deny(libc::EPERM),
+            // Any children are from before the process became Bulkhead.
+            libc::SYS_wait4 | libc::SYS_waitid => fail(libc::ECHILD),
+            number => forward(shape(number)?),
+        })
+    }
+
+    /// Whether `id` is zero or one of this process's threads.
+    pub(super) fn is_own(&self, id: u64) -> bool {
+        // SAFETY: signal zero is not sent.
+        id as i32 == 0 || unsafe { sys::call(libc::SYS_tgkill, &[self.id.into(), id, 0]) }.is_ok()
+    }
+
+    /// A negative clock holds the id of a process or thread, or else a descriptor.
+    pub(super) fn is_own_clock(&self, clock: u64) -> bool {
+        match clock as i32 {
+            // These can wake a machine that is suspended.
+            libc::CLOCK_REALTIME_ALARM | libc::CLOCK_BOOTTIME_ALARM => false,
+            0.. => true,
+            clock => clock & 3 != 3 && self.is_own(!(clock >> 3) as u64),
+        }
+    }
+
+    fn limits(&self, request: &Request, resource: u32, new: u64, old: u64) -> Served {
+        if resource > libc::RLIMIT_RTTIME {
+            return fail(libc::EINVAL);
+        }
+        let (window, [mut soft, hard]) = (&request.sandbox.window, limit(resource));
+        if new != 0 {
+            let wanted: [u64; 2] = window.read(new)?;
+            let most = match resource {
+                libc::RLIMIT_NOFILE | libc::RLIMIT_CPU | libc::RLIMIT_FSIZE => hard,
+                // A core file would be written outside the grants.
+                libc::RLIMIT_CORE => soft,
+                // The rest would bind the host, and not the window.
+                _ if wanted == [soft, hard] => soft,
+                _ => return deny(libc::EPERM),
+            };
+            if wanted[0] > most || wanted[1] > hard {
+                return deny(libc::EPERM);
+            }
+            request.wait_for(
+                libc::SYS_setrlimit,
+                &[Fixed(resource.into()), Fixed(address(&wanted))],
+            )?;
+        }
+        // glibc gives each thread a stack of this size, unless there is no limit.
+        if resource == libc::RLIMIT_STACK && soft != libc::RLIM_INFINITY {
+            soft = soft.min(self.stack_size);
+        }
+        if old != 0 {
+            window.write(old, [soft, hard])?;
+        }
+        Ok(0)
+    }
+}
+
+/// The window has no vDSO, but the host has.
+fn read_clock(request: &Request, clock: i32, at: u64) -> Served {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is ours to write.
+    if unsafe { libc::clock_gettime(clock, &mut time) } != 0 {
+        return fail(libc::EINVAL);
+    }
+    request.sandbox.window.write(at, [time.tv_sec, time.tv_nsec])?;
+    Ok(0)
+}

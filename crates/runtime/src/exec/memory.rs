@@ -1,0 +1,115 @@
+//! The mappings that only a whole program may ask for: files, and growth.
+
+use super::{Process, Trouble};
+use crate::broker::Argument::{At, Fixed, Value};
+use crate::broker::files::number;
+use crate::broker::{Mapping, Refusal, Request, Served, deny, fail};
+use crate::sys::{self, Errno};
+use crate::window::memory::{READ_WRITE, pages};
+use bulkhead_abi::layout::{PAGE, WINDOW_SIZE};
+use std::fs::File;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+const ZERO_DEVICE: u64 = libc::makedev(1, 5);
+
+impl Process {
+    pub(super) fn serve_memory(&self, request: &Request) -> Option<Served> {
+        let [at, len, third, ..] = request.arguments;
+        Some(match request.number {
+            libc::SYS_mmap => self.map(request).inspect_err(|refusal| {
+                // malloc reserves large arenas on the chance, and manages without.
+                if *refusal == Refusal::Failed(Errno(libc::ENOMEM)) && third != 0 {
+                    self.reports.lack_of_room(len);
+                }
+            }),
+            libc::SYS_mremap => self.remap(request),
+            libc::SYS_msync => self
+                .mapped(at, len)
+                .and_then(|_| Ok(request.wait_for(libc::SYS_msync, &[At(at, len), Value, Value])?)),
+            libc::SYS_mincore => self.mapped(at, len).and_then(|len| {
+                let shape = [At(at, len), Fixed(len), At(third, len / u64::from(PAGE))];
+                Ok(request.forward(&shape)?)
+            }),
+            libc::SYS_mlock | libc::SYS_munlock => self
+                .mapped(at & !u64::from(PAGE - 1), len)
+                .and_then(|_| Ok(request.forward(&[At(at, len), Value])?)),
+            _ => return None,
+        })
+    }
+
+    /// The length in whole pages, if they are all mapped.
+    fn mapped(&self, at: u64, len: u64) -> Served {
+        if len == 0 {
+            return Ok(0);
+        }
+        let range = pages(at, len)?;
+        let is_mapped = self.sandbox.memory().is_mapped(range.clone());
+        if is_mapped { Ok(range.len() as u64) } else { fail(libc::ENOMEM) }
+    }
+
+    fn map(&self, request: &Request) -> Served {
+        let wanted = request.mapping();
+        if wanted.protection & libc::PROT_EXEC != 0
+            && (wanted.is_anonymous() || !wanted.is_library())
+        {
+            return deny(libc::EACCES);
+        }
+        // With no `fork`, memory that is shared and anonymous is as good as private.
+        if wanted.is_anonymous() {
+            return Ok(request.map(wanted, None)?);
+        }
+        let open = self.files.get(wanted.descriptor as u64)?;
+        let status = open.file.metadata()?;
+        if status.file_type().is_char_device() && status.rdev() == ZERO_DEVICE {
+            return Ok(request.map(wanted, None)?);
+        }
+        if !status.is_file() || is_huge(&open.file) {
+            return fail(libc::ENODEV);
+        }
+        let sharing = if wanted.is_library() { 0 } else { wanted.flags & libc::MAP_SHARED };
+        rehearse(wanted, sharing, &open.file)?;
+        if wanted.is_library() {
+            return self.libraries.map(request, &open.file, |it: Trouble| self.reports.note(it));
+        }
+        let mut memory = self.sandbox.memory();
+        let range = request.place(&memory, wanted, None)?;
+        let source = (number(&open.file) as i32, wanted.offset);
+        memory.map_file(&self.sandbox.window, range.clone(), wanted.protection, sharing, source)?;
+        Ok(range.start.into())
+    }
+
+    fn remap(&self, request: &Request) -> Served {
+        let [at, old_len, len, flags, ..] = request.arguments;
+        if flags as i32 & !libc::MREMAP_MAYMOVE != 0 || len == 0 {
+            return fail(libc::EINVAL);
+        }
+        let (old, window) = (pages(at, old_len)?, &self.sandbox.window);
+        let mut memory = self.sandbox.memory();
+        if !memory.is_mapped(old.clone()) {
+            return fail(libc::EFAULT);
+        }
+        if len > old.len() as u64 {
+            return Ok(memory.grow(window, old, len, flags as i32 != 0)?.into());
+        }
+        let dropped = pages(at, len)?.end..old.end;
+        if !dropped.is_empty() {
+            memory.unmap(window, dropped)?;
+        }
+        Ok(at)
+    }
+}
+
+/// The kernel would round such a file's mapping up, over its neighbours.
+fn is_huge(file: &File) -> bool {
+    crate::broker::files::file_system(file).is_ok_and(|magic| magic == libc::HUGETLBFS_MAGIC as u32)
+}
+
+/// Tries a mapping outside the window. One that a file refuses can leave a hole where it was to go,
+/// in which another thread's allocation could land.
+fn rehearse(wanted: Mapping, sharing: i32, file: &File) -> sys::Result<()> {
+    let (len, source) = (wanted.len.min(WINDOW_SIZE), Some((number(file) as i32, wanted.offset)));
+    let flags = sharing | libc::MAP_NORESERVE;
+    // SAFETY: the kernel picks the place, and nothing uses it.
+    unsafe { sys::unmap(sys::map(0, len, wanted.protection & READ_WRITE, flags, source)?, len) };
+    Ok(())
+}
