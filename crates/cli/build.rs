@@ -13,8 +13,13 @@ const AUDITOR: &str = "--crate-type=cdylib -Clink-arg=-nostdlib -Clink-arg=-nost
 const RESIDENT: &str = "--crate-type=bin";
 
 /// What decides an image's bytes, besides the library.
-const TRANSLATOR: [&str; 4] =
-    ["../translate/Cargo.toml", "../translate/src", "../symbols/src", "../abi/src"];
+const TRANSLATOR: [&str; 5] = [
+    "../translate/Cargo.toml",
+    "../translate/src",
+    "../verify/src",
+    "../symbols/src",
+    "../abi/src",
+];
 
 fn main() -> io::Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));

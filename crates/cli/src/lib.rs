@@ -51,7 +51,10 @@ fn bench(args: bulkhead_bench::Args) -> anyhow::Result<()> {
     // SAFETY: no handler is installed. A child that dies should fail a write, not end the run.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
     let phases = bulkhead_bench::Phases {
-        translate: |elf| Ok(bulkhead_translate::translate(elf)?.image),
+        translate: |stock| {
+            let sources = bulkhead_symbols::Sources { stock, debug: &[], label: "library" };
+            translation::build(&sources, Default::default())
+        },
         verify: |image| bulkhead_verify::verify(image).map(drop).map_err(|it| anyhow!("{it}")),
     };
     bulkhead_bench::run(args, phases)

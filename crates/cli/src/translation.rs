@@ -39,9 +39,8 @@ fn image_with(cache: &Cache, elf: &[u8], options: Options) -> Result<PathBuf> {
         if key(&copy) != wanted {
             return Err(refusal!("it changed while it was being read", "Try again."));
         }
-        let mut image = bulkhead_translate::translate_with(&copy, options)?.image;
         let label = &label[..label.floor_char_boundary(MAX_LABEL)];
-        bulkhead_symbols::describe(&mut image, &Sources { stock: &copy, debug, label });
+        let image = build(&Sources { stock: &copy, debug, label }, options)?;
         bulkhead_verify::verify(&image).map_err(|rejection| {
             refusal!(
                 "the verifier rejects the result: {rejection}",
@@ -50,6 +49,14 @@ fn image_with(cache: &Cache, elf: &[u8], options: Options) -> Result<PathBuf> {
         })?;
         Ok(image)
     })
+}
+
+/// An image as the cache holds it.
+pub fn build(sources: &Sources, options: Options) -> Result<Vec<u8>> {
+    let mut image = bulkhead_translate::translate_with(sources.stock, options)?.image;
+    bulkhead_verify::add_outline(&mut image);
+    bulkhead_symbols::describe(&mut image, sources);
+    Ok(image)
 }
 
 /// Where Debian's `-dbg` and `-dbgsym` packages put the names that were stripped from a file.

@@ -26,7 +26,7 @@ pub struct Sources<'a> {
     pub label: &'a str,
 }
 
-/// Leaves the image's header, code and table as they are.
+/// Leaves the image as it is from its own header on, and appends to it.
 pub fn describe(image: &mut Vec<u8>, sources: &Sources) {
     let Some(parsed) = Image::parse(image) else { return };
     let (header, places) = (parsed.header, Places::of(&parsed));

@@ -13,7 +13,6 @@ const SECTION_NAMES: usize = 5;
 const NAMES: [&str; 6] = ["", ".text", ".eh_frame", ".symtab", ".strtab", ".shstrtab"];
 
 pub fn wrap(image: &mut Vec<u8>, header: Header, unwind: &[u8], names: &Names) {
-    image.truncate(header.table_bytes().end);
     let mut append = |bytes: &[u8]| {
         let start = image.len().next_multiple_of(8);
         image.resize(start, 0);

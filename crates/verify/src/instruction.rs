@@ -26,6 +26,7 @@ pub struct Instruction {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Role {
     Plain,
     /// Clears the register's upper half.

@@ -7,12 +7,14 @@ mod instruction;
 mod memo;
 mod offsets;
 mod operand;
+mod outline;
 mod prefix;
 mod rule;
 mod sequence;
 mod slot;
 mod vex;
 
+pub use outline::add_outline;
 pub use rule::{Rejection, Rule};
 
 use bulkhead_abi::image::Image;
@@ -50,25 +52,27 @@ impl<'a> Verified<'a> {
 /// mapped afterwards must be a file that nobody can have changed.
 pub fn verify(image_bytes: &[u8]) -> Result<Verified<'_>, Rejection> {
     let image = Image::parse(image_bytes).ok_or(Rejection { rule: Rule::Header, offset: 0 })?;
-    let (starts, instructions) = check_code(&image)?;
+    let (starts, instructions) = check_code(&image, image_bytes)?;
     check_table(&image, &starts)?;
     Ok(Verified { image, instructions })
 }
 
 /// Returns the offsets at which control may arrive, and the number of instructions.
-fn check_code(image: &Image) -> Result<(Offsets, usize), Rejection> {
+fn check_code(image: &Image, file: &[u8]) -> Result<(Offsets, usize), Rejection> {
     let code = image.code;
     let reject = |rule, at| Rejection { rule, offset: image.header.code_bytes().start + at };
     let mut starts = Offsets::below(code.len());
     let mut targets = Offsets::below(code.len());
     let mut tracker = Tracker::default();
-    let mut memo = Memo::new();
+    let mut memo = Memo::new(code.len());
+    let mut hints = outline::hints(&file[image.header.table_bytes().end..]);
     let mut count = 0;
     let mut last_start = 0;
     let mut at = 0;
     loop {
-        let (instruction, len) = memo.check(&code[at..]).map_err(|rule| reject(rule, at))?;
-        let next = at + len;
+        let checked = memo.check(&code[at..], hints.next());
+        let (instruction, _) = checked.map_err(|rule| reject(rule, at))?;
+        let next = at + usize::from(instruction.len);
         count += 1;
 
         match tracker.advance(instruction, at).map_err(|rule| reject(rule, at))? {

@@ -1,13 +1,23 @@
 //! Remembers accepted instructions. Code repeats itself, and decoding is most of the cost.
 //!
-//! A verdict is reused only if all the bytes that settled it are the same. The rest is a guess at
-//! how many bytes to compare, and a wrong guess costs only time.
+//! A verdict is reused only if all the bytes that settled it are the same. Where to look for it is
+//! a hint or a guess, and a wrong one costs only time.
 
 use crate::Rule;
 use crate::instruction::{self, Instruction, Role};
 
+const UNUSED: Instruction = Instruction { len: 1, settled_by: 1, role: Role::Plain, probes: false };
 const GUESSES: usize = 1 << 15;
-const VERDICTS: usize = 1 << 14;
+
+/// Masks for the first 0 to 15 bytes. Looking one up is faster than a 128-bit shift.
+static FIRST_BYTES: [u128; 16] = {
+    let (mut masks, mut len) = ([0; 16], 1);
+    while len < 16 {
+        masks[len] = masks[len - 1] << 8 | 0xff;
+        len += 1;
+    }
+    masks
+};
 
 pub struct Memo {
     /// The shape last seen, by a hash of an instruction's first bytes.
@@ -18,31 +28,40 @@ pub struct Memo {
 }
 
 impl Memo {
-    pub fn new() -> Self {
-        let unused = Instruction { len: 1, settled_by: 1, role: Role::Plain, probes: false };
+    pub fn new(code_len: usize) -> Self {
+        let places = (code_len / 64).next_power_of_two().min(1 << 16);
         Self {
-            guesses: vec![Shape::of(unused); GUESSES],
-            keys: vec![0; VERDICTS],
-            verdicts: vec![unused; VERDICTS],
+            guesses: vec![Shape::of(UNUSED); GUESSES],
+            keys: vec![0; places],
+            verdicts: vec![UNUSED; places],
         }
     }
 
-    /// What [`instruction::check`] says, and the length again. This copy is known sooner, which
-    /// lets the processor start on the next instruction.
-    #[inline]
-    pub fn check(&mut self, code: &[u8]) -> Result<(&Instruction, usize), Rule> {
+    pub fn places(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// What [`instruction::check`] says, and its key: the same for instructions that share it.
+    #[inline(always)]
+    pub fn check(&mut self, code: &[u8], hint: Option<u16>) -> Result<(&Instruction, u128), Rule> {
         if let Some(bytes) = code.first_chunk().map(|bytes| u128::from_le_bytes(*bytes)) {
-            let shape = self.guesses[guess_place(bytes)];
-            let key = shape.key(bytes);
-            if self.keys[place(key)] == key {
-                return Ok((&self.verdicts[place(key)], shape.len()));
+            let place = self.place(hint, || self.guesses[guess_place(bytes)].key(bytes));
+            let key = self.keys[place];
+            if key != 0 && Shape((key >> 120) as u8).key(bytes) == key {
+                return Ok((&self.verdicts[place], key));
             }
         }
-        self.learn(code).map(|verdict| (verdict, verdict.len.into()))
+        self.learn(code, hint)
+    }
+
+    #[inline(always)]
+    fn place(&self, hint: Option<u16>, key: impl FnOnce() -> u128) -> usize {
+        let fold = |key: u128| hash(key as u64 ^ (key >> 64) as u64);
+        hint.map_or_else(|| fold(key()), usize::from) & (self.places() - 1)
     }
 
     #[cold]
-    fn learn(&mut self, code: &[u8]) -> Result<&Instruction, Rule> {
+    fn learn(&mut self, code: &[u8], hint: Option<u16>) -> Result<(&Instruction, u128), Rule> {
         let verdict = instruction::check(code)?;
         let bytes = u128::from_le_bytes(match code.first_chunk() {
             Some(bytes) => *bytes,
@@ -50,10 +69,10 @@ impl Memo {
         });
         let shape = Shape::of(verdict);
         let key = shape.key(bytes);
+        let place = self.place(hint, || key);
         self.guesses[guess_place(bytes)] = shape;
-        self.keys[place(key)] = key;
-        self.verdicts[place(key)] = verdict;
-        Ok(&self.verdicts[place(key)])
+        (self.keys[place], self.verdicts[place]) = (key, verdict);
+        Ok((&self.verdicts[place], key))
     }
 }
 
@@ -66,13 +85,9 @@ impl Shape {
         Self(instruction.settled_by << 4 | instruction.len)
     }
 
-    fn len(self) -> usize {
-        (self.0 & 15).into()
-    }
-
     /// The bytes that settle an instruction of this shape, and in the last byte the shape itself.
     fn key(self, bytes: u128) -> u128 {
-        bytes & !(u128::MAX << (8 * (self.0 >> 4))) | u128::from(self.0) << 120
+        bytes & FIRST_BYTES[usize::from(self.0 >> 4)] | u128::from(self.0) << 120
     }
 }
 
@@ -80,12 +95,8 @@ fn guess_place(bytes: u128) -> usize {
     hash(head(bytes as u64)) % GUESSES
 }
 
-fn place(key: u128) -> usize {
-    hash(key as u64 ^ ((key >> 64) as u64)) % VERDICTS
-}
-
 fn hash(value: u64) -> usize {
-    (value.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 49) as usize
+    (value.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize
 }
 
 /// The bytes that usually decide the length: prefixes, an opcode, and ModRM but for its `reg`.

@@ -49,7 +49,8 @@ impl Tracker {
         // Nearly every instruction is one of these. Testing for them first spares a jump table,
         // which would mispredict among them.
         if matches!(role, Role::Plain | Role::Narrow(_) | Role::Jump | Role::Branch) {
-            self.begin(role, at).and(Ok(None))
+            let fact = if let Role::Narrow(r) = role { Fact::Narrow(r) } else { Fact::None };
+            self.begin(fact, at).and(Ok(None))
         } else {
             self.continue_or_begin(role, at)
         }
@@ -77,7 +78,10 @@ impl Tracker {
                 }
                 (Fact::Confined(if destination { RDI } else { RSI }), Rule::String, Fact::None)
             }
-            _ => return self.begin(role, at).and(Ok(None)),
+            Role::SetPointer if matches!(before, Fact::Confined(RSI | RDI)) => return Ok(None),
+            Role::SaveMxcsr(0) => return self.begin(Fact::SavingMxcsr(0), at).and(Ok(None)),
+            Role::LoadPointer(r) => return self.begin(Fact::Confined(r), at).and(Ok(None)),
+            _ => return self.begin(Fact::None, at).and(Ok(None)),
         };
         if before != needed {
             return Err(otherwise);
@@ -86,20 +90,13 @@ impl Tracker {
         Ok(Some(self.since))
     }
 
-    /// Takes an instruction that relies on nothing before it.
+    /// Takes an instruction that relies on nothing before it, and proves `fact`.
     #[inline]
-    fn begin(&mut self, role: Role, at: usize) -> Result<(), Rule> {
-        let before = self.fact;
-        self.fact = match (before, role) {
-            (Fact::Index(_) | Fact::Offset(_) | Fact::Target(_) | Fact::SavingMxcsr(_), _) => {
-                return Err(Rule::Sequence);
-            }
-            (_, Role::SaveMxcsr(part)) => Fact::SavingMxcsr(part),
-            (Fact::Confined(RSI | RDI), Role::SetPointer) => return Ok(()),
-            (_, Role::Narrow(register)) => Fact::Narrow(register),
-            (_, Role::LoadPointer(register)) => Fact::Confined(register),
-            _ => Fact::None,
-        };
+    fn begin(&mut self, fact: Fact, at: usize) -> Result<(), Rule> {
+        let before = std::mem::replace(&mut self.fact, fact);
+        if let Fact::Index(_) | Fact::Offset(_) | Fact::Target(_) | Fact::SavingMxcsr(_) = before {
+            return Err(Rule::Sequence);
+        }
         self.source_since = (before == Fact::Confined(RSI)).then_some(self.since);
         self.since = at;
         Ok(())

@@ -14,7 +14,13 @@ fn run(cases: &str) {
         for (expected, source) in cases {
             let code = assemble(source);
             assert!(!code.is_empty(), "{source}");
-            let found = match verdict(&image(&code, &[0])) {
+            let plain = image(&code, &[0]);
+            let mut outlined = plain.clone();
+            bulkhead_verify::add_outline(&mut outlined);
+            // This outline says that each instruction is like the one before it.
+            let misled = [plain.clone(), vec![0; 2 * plain.len()]].concat();
+            assert_eq!([verdict(&outlined), verdict(&misled)], [verdict(&plain); 2], "{source}");
+            let found = match verdict(&plain) {
                 Ok(()) => "ok".to_owned(),
                 Err((rule, _)) => format!("{rule:?}"),
             };

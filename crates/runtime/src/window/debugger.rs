@@ -2,7 +2,9 @@
 
 use super::translation::Translation;
 use crate::sys::{self, lock};
-use bulkhead_abi::description::{CODE_SECTION, TABLE_PLACEHOLDER, UNWIND_SECTION, address_field};
+use bulkhead_abi::description::{
+    CODE_SECTION, TABLE_PLACEHOLDER, UNWIND_SECTION, address_field, offset_field,
+};
 use std::arch::global_asm;
 use std::ptr::null_mut;
 use std::sync::Mutex;
@@ -63,8 +65,8 @@ pub fn announce(translation: &Translation, code: u64, table_base: u64) {
 
 /// A view of the image, never executable, whose description has this process's addresses.
 fn placed_copy(translation: &Translation, code: u64, table_base: u64) -> Option<(u64, u64)> {
-    let (len, table_end) = (translation.len(), translation.header().table_bytes().end);
-    if len <= table_end as u64 {
+    let len = translation.len();
+    if len <= translation.header().table_bytes().end as u64 {
         return None;
     }
     let file = Some((translation.descriptor(), 0));
@@ -76,7 +78,9 @@ fn placed_copy(translation: &Translation, code: u64, table_base: u64) -> Option<
             |at: usize, value: u64| bytes[at..][..8].copy_from_slice(&value.to_le_bytes());
         put(address_field(CODE_SECTION), code);
         put(address_field(UNWIND_SECTION), code);
-        let unwind = &mut bytes[table_end..];
+        let offset = bytes[offset_field(UNWIND_SECTION)..].first_chunk().copied();
+        let unwind = offset.and_then(|offset| bytes.get_mut(usize::from_le_bytes(offset)..));
+        let unwind = unwind.unwrap_or_default();
         if let Some(at) = unwind.windows(8).take(64).position(|word| word == TABLE_PLACEHOLDER) {
             unwind[at..][..8].copy_from_slice(&table_base.to_le_bytes());
         }

@@ -36,7 +36,7 @@ impl Oracle {
     pub fn new() -> Self {
         Self {
             factory: InstructionInfoFactory::new(),
-            memo: Memo::new(),
+            memo: Memo::new(1 << 20),
             tried: 0,
             accepted: 0,
             mnemonics: HashSet::new(),
@@ -47,12 +47,10 @@ impl Oracle {
     pub fn compare(&mut self, bytes: &[u8]) {
         self.tried += 1;
         let verdict = instruction::check(bytes);
-        let remembered = self.memo.check(bytes).map(|(checked, len)| (*checked, len));
-        assert_eq!(
-            remembered,
-            verdict.map(|checked| (checked, checked.len.into())),
-            "{bytes:02x?}"
-        );
+        // Half of the time, a hint points at the verdict on one of the last few encodings.
+        let hint = self.tried.is_multiple_of(2).then_some(self.tried as u16 % 6);
+        let remembered = self.memo.check(bytes, hint).map(|(checked, _)| *checked);
+        assert_eq!(remembered, verdict, "{bytes:02x?}");
         let Ok(checked) = verdict else { return };
         self.accepted += 1;
         // Encodings that fault because an unused field is set are compared as if it were clear.
