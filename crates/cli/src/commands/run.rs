@@ -44,12 +44,21 @@ pub fn run(Args { wishes, log, command }: Args) -> Result<Infallible> {
     bulkhead_runtime::check_machine().map_err(|error| anyhow!("{error}"))?;
 
     let cache = Cache::open(report_damage)?;
-    // Whatever cannot be translated is refused now, before the program has begun.
+    // Whatever cannot be translated is refused now, before the program has begun. The loader asks
+    // for the libraries that the program links before it runs any code, so those can wait for it.
     for compartment in &compartments {
         for library in &compartment.libraries {
-            let asker = closure.asker_of(library.name.as_ref()).unwrap_or(0);
-            let host = Some(Host { loaded: &closure, asker });
-            plan::stand_in(&cache, &search, host, compartment, library, as_path(&library.path))?;
+            if closure.asker_of(library.name.as_ref()).is_none() {
+                let host = Some(Host { loaded: &closure, asker: 0 });
+                plan::stand_in(
+                    &cache,
+                    &search,
+                    host,
+                    compartment,
+                    library,
+                    as_path(&library.path),
+                )?;
+            }
         }
     }
     let session = Session {
