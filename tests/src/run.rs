@@ -42,8 +42,12 @@ impl Run {
 
     /// Seals libz with a policy that also holds `settings`, such as `deadline = "1s"`.
     pub fn with_policy(settings: &str) -> Self {
+        Self::with_policy_for("libz", settings)
+    }
+
+    pub fn with_policy_for(library: &str, settings: &str) -> Self {
         let run = Self::native();
-        let policy = format!("[compartment.gzip]\nlibraries = [\"libz\"]\n{settings}\n");
+        let policy = format!("[compartment.gzip]\nlibraries = [{library:?}]\n{settings}\n");
         let policy = run.write("policy.toml", policy);
         run.seal(&["--policy", policy.to_str().unwrap()])
     }

@@ -3,7 +3,7 @@
 mod common;
 
 use bulkhead_elf::{Elf, ElfFile, Error, Exports, Search, stand_in};
-use bulkhead_seeded::{Rng, random, rounds};
+use bulkhead_seeded::{corrupt, random, rounds};
 use common::{Workshop, stdout};
 use std::fs;
 use std::process::Command;
@@ -25,21 +25,6 @@ fn digest(bytes: &[u8]) -> Result<(), Error> {
     let written = stand_in("libsample.so".as_ref(), &exports, b"plan");
     Elf::parse(&written).and_then(|elf| elf.links()).expect("a stand-in is always sound");
     Ok(())
-}
-
-fn corrupt(original: &[u8], rng: &mut Rng) -> Vec<u8> {
-    let mut bytes = original.to_vec();
-    for _ in 0..rng.usize(1..8) {
-        let edges = [0, 1, u64::MAX, 1 << 63, u32::MAX.into(), bytes.len() as u64];
-        let value = if rng.bool() { rng.choice(edges).unwrap() } else { rng.u64(..) };
-        let width = 1 << rng.usize(..4);
-        let at = rng.usize(..bytes.len() / width) * width;
-        bytes[at..at + width].copy_from_slice(&value.to_le_bytes()[..width]);
-    }
-    if rng.u8(..10) == 0 {
-        bytes.truncate(rng.usize(..bytes.len()));
-    }
-    bytes
 }
 
 #[test]

@@ -43,6 +43,22 @@ pub fn instruction_bytes(random: &mut Rng) -> Vec<u8> {
     bytes
 }
 
+/// A copy with a few aligned numbers changed, and perhaps cut short.
+pub fn corrupt(original: &[u8], random: &mut Rng) -> Vec<u8> {
+    let mut bytes = original.to_vec();
+    for _ in 0..random.usize(1..8) {
+        let edges = [0, 1, u64::MAX, 1 << 63, u32::MAX.into(), bytes.len() as u64];
+        let value = if random.bool() { random.choice(edges).unwrap() } else { random.u64(..) };
+        let width = 1 << random.usize(..4);
+        let at = random.usize(..bytes.len() / width) * width;
+        bytes[at..at + width].copy_from_slice(&value.to_le_bytes()[..width]);
+    }
+    if random.u8(..10) == 0 {
+        bytes.truncate(random.usize(..bytes.len()));
+    }
+    bytes
+}
+
 fn setting(name: &str, default: u64) -> u64 {
     let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} must be a number"));
     std::env::var(name).map_or(default, parse)
