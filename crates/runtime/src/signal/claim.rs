@@ -18,7 +18,8 @@ pub fn claim(thread: &Thread, info: &Info, context: &mut ucontext_t) -> bool {
     }
     let registers = &mut context.uc_mcontext.gregs;
     let pc = registers[REG_RIP as usize] as u64;
-    let ours = is_in_switch(thread) && switch::is_translated(pc);
+    // Verified code has no way to raise SIGTRAP, so that is the program stepping itself.
+    let ours = is_in_switch(thread) && switch::is_translated(pc) && info.signal != libc::SIGTRAP;
     if !ours
         && [libc::SIGSEGV, libc::SIGBUS].contains(&info.signal)
         && let Some(recovery) = copy::recovery(pc)
