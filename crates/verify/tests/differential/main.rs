@@ -19,30 +19,25 @@ mod slot;
 mod vex;
 
 mod encodings;
+mod operands;
 mod oracle;
 
 use bulkhead_verify::Rule;
 use oracle::Oracle;
 
 #[test]
-fn legacy_encodings_agree() {
+fn the_whole_allow_list_is_reached_and_agrees() {
     let mut oracle = Oracle::new();
-    encodings::legacy(&mut |bytes| oracle.compare(bytes));
-    oracle.finish(500);
-}
-
-#[test]
-fn vex_encodings_agree() {
-    let mut oracle = Oracle::new();
-    encodings::vex(&mut |bytes| oracle.compare(bytes));
-    oracle.finish(400);
-}
-
-#[test]
-fn evex_encodings_agree() {
-    let mut oracle = Oracle::new();
-    encodings::evex(&mut |bytes| oracle.compare(bytes));
-    oracle.finish(500);
+    for sweep in [encodings::legacy, encodings::vex, encodings::evex] {
+        sweep(&mut |bytes| oracle.compare(bytes));
+    }
+    let mut missed = operands::allowed();
+    println!("{} opcodes are allowed", missed.len());
+    oracle.finish(1200);
+    for opcode in oracle.opcodes.values() {
+        assert!(missed.remove(&format!("{opcode:?}")), "{opcode:?} is accepted, but not listed");
+    }
+    assert!(missed.is_empty(), "never compared: {missed:?}");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use crate::instruction::{self, Instruction as Checked, Role};
 use crate::memo::Memo;
+use crate::operands;
 use bulkhead_abi::layout::STACK_REACH;
 use bulkhead_abi::slot;
 use iced_x86::Mnemonic::{self, *};
@@ -10,6 +11,7 @@ use iced_x86::{
     OpAccess, OpKind, Register, UsedMemory,
 };
 use std::collections::{BTreeMap, HashSet};
+use yaxpeax_x86::long_mode::Opcode;
 
 pub struct Oracle {
     factory: InstructionInfoFactory,
@@ -17,6 +19,8 @@ pub struct Oracle {
     tried: usize,
     accepted: usize,
     mnemonics: HashSet<Mnemonic>,
+    /// The allow-list's opcodes that were accepted and compared.
+    pub opcodes: BTreeMap<u32, Opcode>,
     /// One example of each kind of disagreement.
     faults: BTreeMap<(&'static str, String), String>,
 }
@@ -40,6 +44,7 @@ impl Oracle {
             tried: 0,
             accepted: 0,
             mnemonics: HashSet::new(),
+            opcodes: BTreeMap::new(),
             faults: BTreeMap::new(),
         }
     }
@@ -60,7 +65,9 @@ impl Oracle {
         self.mnemonics.insert(intel.mnemonic());
         let agreement = agree(checked, &intel, &amd, self.factory.info(&intel))
             .and_then(|()| flow(checked.role, &intel, bytes))
-            .and_then(|()| settled(checked, &intel, bytes));
+            .and_then(|()| settled(checked, &intel, bytes))
+            .and_then(|()| operands::compare(bytes, &intel))
+            .map(|opcode| self.opcodes.extend(opcode.map(|it| (it as u32, it))));
         if let Err(fault) = agreement {
             let opcode = yaxpeax_x86::long_mode::InstDecoder::default().decode_slice(bytes);
             let example = || format!("{:02x?} {:?}", &bytes[..checked.len.into()], intel.code());
@@ -70,7 +77,7 @@ impl Oracle {
     }
 
     /// Fails on any disagreement, and if too little was accepted for agreement to mean much.
-    pub fn finish(self, least_mnemonics: usize) {
+    pub fn finish(&self, least_mnemonics: usize) {
         let (tried, accepted, mnemonics) = (self.tried, self.accepted, self.mnemonics.len());
         println!("{tried} tried, {accepted} accepted and compared, {mnemonics} mnemonics");
         for ((fault, opcode), example) in &self.faults {
