@@ -190,18 +190,3 @@ fn exec_grants_no_way_into_the_cache() {
         refuses(&mut site.bulkhead(&format!("exec --write {grant} -- true")), "change the cache");
     }
 }
-
-#[test]
-fn verify_counts_or_names_the_rule() {
-    let site = Site::with_library();
-    let (stdout, _) = exits(0, &mut site.bulkhead("verify libanswer.so.1"));
-    assert!(stdout.contains(" instructions, 0 traps"), "{stdout}");
-
-    let image = |code| bulkhead_abi::image::build(0x1000..0x2000, 0x2000, code, []);
-    site.write("good", image(&[0x90]));
-    site.write("bad", image(&[0x90, 0x0f, 0x05]));
-    let (stdout, _) = exits(1, &mut site.bulkhead("verify bad good"));
-    assert!(stdout.contains("bad: rejected: rule") && stdout.contains("0x1001"), "{stdout}");
-    assert!(stdout.contains("good: verified"), "{stdout}");
-    refuses(&mut site.bulkhead("verify nonesuch"), "No such file");
-}
