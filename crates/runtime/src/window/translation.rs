@@ -91,3 +91,39 @@ fn seal(mut contents: impl Read) -> io::Result<File> {
     unsafe { sys::call(libc::SYS_fcntl, &arguments) }?;
     Ok(file)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use bulkhead_abi::image;
+    use std::os::unix::fs::FileExt;
+
+    const SYSCALL: [u8; 2] = [0x0f, 0x05];
+
+    /// A file that anyone may write, and a path to it.
+    fn open_file(code: &[u8]) -> (File, String) {
+        // SAFETY: the name is terminated, and the new descriptor has no other owner.
+        let file = unsafe { File::from_raw_fd(libc::memfd_create(c"image".as_ptr(), 0)) };
+        file.write_all_at(&image::build(0x1000..0x2000, 0x2000, code, []), 0).unwrap();
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        (file, path)
+    }
+
+    #[test]
+    fn an_image_is_verified_whoever_made_it() {
+        let (_file, path) = open_file(&SYSCALL);
+        let error = Translation::open(path.as_ref()).err().unwrap().to_string();
+        assert!(error.contains("rule Opcode"), "{error}");
+    }
+
+    #[test]
+    fn nothing_changes_an_image_after_its_check() {
+        let (file, path) = open_file(&[0x90; 2]);
+        let translation = Translation::open(path.as_ref()).unwrap();
+        let (start, mut code) = (translation.header.code_bytes().start as u64, [0; 2]);
+        file.write_all_at(&SYSCALL, start).unwrap();
+        assert!(translation.file.write_all_at(&SYSCALL, start).is_err());
+        translation.file.read_exact_at(&mut code, start).unwrap();
+        assert_eq!(code, [0x90; 2]);
+    }
+}
