@@ -7,9 +7,10 @@ BENCH_PACKAGES := $(DEMO_PACKAGES) $(DRIVER_PACKAGES) git pigz
 PEER_PACKAGES := clang dpkg-dev libclang-rt-dev-wasm32 lld tcl wasi-libc
 TEST_PACKAGES := $(BENCH_PACKAGES) gdb linux-perf python3
 LINT_PACKAGES := $(DRIVER_PACKAGES) clang-format clang-tidy git python3-venv shellcheck
+SEEDED_TESTS := contract damaged differential encodings fuzz guards hostile mutation policy replies
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
-.PHONY: all bench bench-peer demo lint test test-full
+.PHONY: all bench bench-peer demo fuzz lint test test-full
 .NOTPARALLEL:
 
 all:
@@ -30,6 +31,11 @@ bench-peer:
 demo: all
 	@$(NEED) $(DEMO_PACKAGES)
 	@examples/demo.sh $(RELEASE)/bulkhead
+
+fuzz: export BULKHEAD_FUZZ_SCALE ?= 100
+fuzz: all
+	@$(NEED) $(TEST_PACKAGES)
+	cargo test --release --workspace --no-fail-fast $(SEEDED_TESTS:%=--test %)
 
 lint:
 	@scripts/need-rust.sh rustfmt clippy

@@ -20,7 +20,7 @@ fn host(run: &Run, job: &str) -> Outcome {
 fn sealed() -> Run {
     let contract = fixture::source("guards/guards.contract");
     let settings = format!("contracts = [{contract:?}]\ndeadline = \"300ms\"");
-    Run::with_policy_for("libguards", &settings)
+    Run::with_policy_for("libguards", &settings).patience(Duration::from_secs(30))
 }
 
 /// Sealed, the job finds nothing.
@@ -104,7 +104,7 @@ fn a_corrupt_library_is_refused_or_contained() {
     let original = std::fs::read(library()).unwrap();
     let mut random = random(0);
     let mut ends = BTreeMap::<_, usize>::new();
-    let run = sealed().patience(Duration::from_secs(30));
+    let run = sealed();
     let (path, cache) = (run.path("libguards.so.1"), run.path("cache"));
     let run = run.library(&path).env("BULKHEAD_CACHE", cache);
     for round in 0..rounds(150) {

@@ -190,3 +190,30 @@ fn mutated_policies_give_a_policy_or_a_printable_report() {
     }
     assert!(accepted > 100, "only {accepted} mutants were accepted");
 }
+
+#[test]
+fn no_number_gives_a_limit_out_of_range() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut random = bulkhead_seeded::random(1);
+    let digits =
+        ["0", "1", "4", "99", "4294967296", "18446744073709551616", ".", "-", "+", "e", " "];
+    let units = ["", "b", "MiB", "g", "us", "µs", "ms", "s", "h", "inf", "NaN", "İ"];
+    let mut accepted = 0;
+    for _ in 0..bulkhead_seeded::rounds(4000) {
+        let number: String =
+            (0..random.usize(..4)).map(|_| random.choice(digits).unwrap()).collect();
+        let (key, unit) =
+            (random.choice(["memory", "deadline"]).unwrap(), random.choice(units).unwrap());
+        let quote = random.choice(["\"", "\"", ""]).unwrap();
+        let line = format!("{key} = {quote}{number}{unit}{quote}");
+        if let Ok(policy) = load_in(directory.path(), format!("{HEAD}{line}")) {
+            let Limits { memory, deadline } = policy.compartments[0].limits;
+            let times = Duration::from_millis(1)..=Duration::from_hours(24);
+            let is_in_range = memory.is_some_and(|bytes| (4 << 20..=4 << 30).contains(&bytes))
+                || deadline.is_some_and(|time| times.contains(&time));
+            assert!(is_in_range, "{line}");
+            accepted += 1;
+        }
+    }
+    assert!(accepted > 50, "only {accepted} limits were accepted");
+}

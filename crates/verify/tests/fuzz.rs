@@ -1,8 +1,8 @@
-//! Damaged images get a verdict, never a panic.
+//! Damaged images get a verdict, never a panic, and no outline changes it.
 
 mod support;
 
-use bulkhead_abi::image::HEADER_OFFSET;
+use bulkhead_abi::image::{HEADER_OFFSET, Image};
 use bulkhead_abi::layout::PAGE;
 use bulkhead_verify::verify;
 use std::collections::HashSet;
@@ -42,8 +42,14 @@ fn damaged_images_never_panic() {
                 _ => random.fill(&mut bytes[at..][..8]),
             }
         }
-        match verify(&bytes) {
-            Ok(_) => accepted += 1,
+        let verdict = verify(&bytes).map(drop);
+        if let Some(Image { header, .. }) = Image::parse(&bytes) {
+            let outline: Vec<u8> = (0..200).map(|_| random.u8(..3)).collect();
+            let end = header.table_bytes().end;
+            assert_eq!(verify(&[&bytes[..end], &outline].concat()).map(drop), verdict);
+        }
+        match verdict {
+            Ok(()) => accepted += 1,
             Err(rejection) => {
                 assert!(rejection.offset < bytes.len());
                 rules.insert(rejection.rule);

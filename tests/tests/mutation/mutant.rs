@@ -64,7 +64,9 @@ impl Sample {
     }
 
     fn new(source: &str) -> Self {
-        let bytes = bulkhead_translate::translate(&link(source, "-shared")).unwrap().image;
+        let mut bytes = bulkhead_translate::translate(&link(source, "-shared")).unwrap().image;
+        // Each mutant keeps its parent's outline, which vouches for the old instructions.
+        bulkhead_verify::add_outline(&mut bytes);
         let image = bulkhead_verify::verify(&bytes).unwrap().image();
         let len = image.code.iter().rposition(|byte| *byte != FILL).unwrap() + 1;
         let entry = |index: usize| image.entry(image.header.text_start + index as u32);
