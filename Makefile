@@ -5,7 +5,8 @@ DRIVER_PACKAGES := libbz2-dev libexpat1-dev libjpeg-dev liblzma-dev libpcre2-dev
 	libssl-dev libxml2-dev libzstd-dev zlib1g-dev
 BENCH_PACKAGES := $(DEMO_PACKAGES) $(DRIVER_PACKAGES) git pigz
 PEER_PACKAGES := clang dpkg-dev libclang-rt-dev-wasm32 lld tcl wasi-libc
-TEST_PACKAGES := $(BENCH_PACKAGES) gdb linux-perf python3
+EXEC_PACKAGES := bsdutils clang g++ jq lua5.4 mawk perl ripgrep sqlite3 xz-utils zstd
+TEST_PACKAGES := $(BENCH_PACKAGES) $(EXEC_PACKAGES) gdb linux-perf python3
 LINT_PACKAGES := $(DRIVER_PACKAGES) clang-format clang-tidy git python3-venv shellcheck
 SEEDED_TESTS := contract damaged differential encodings fuzz guards hostile mutation policy replies
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release

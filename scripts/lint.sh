@@ -20,13 +20,14 @@ on_tracked() {
 }
 
 cargo fmt --all --check
-rustfmt --edition 2024 --check crates/cli/embedded/*.rs
+rustfmt --edition 2024 --check crates/cli/embedded/*.rs tests/fixtures/exec/*.rs
 cargo clippy --release --workspace --all-targets -- -D warnings
 lint_embedded cdylib auditor.rs
 lint_embedded bin resident.rs
 
 printf '%s\n' -D_GNU_SOURCE -Wall -Wextra -isystem/usr/include/libxml2 >"$out/compile_flags.txt"
 on_tracked '*.[ch]' clang-format --dry-run --Werror
+on_tracked '*.cpp' clang-format --dry-run --Werror
 on_tracked '*.c' clang-tidy --quiet -p "$out" --extra-arg=-fno-caret-diagnostics
 on_tracked '*.sh' shellcheck
 shellcheck .ci/run

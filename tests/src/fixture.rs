@@ -27,6 +27,17 @@ pub fn program(name: &str, flags: &[&str]) -> PathBuf {
     directory.join(file)
 }
 
+/// Compiles `fixtures/NAME` with this compiler and only these flags.
+pub fn compiled(compiler: &str, name: &str, flags: &[&str]) -> PathBuf {
+    let file = Path::new(name).file_stem().unwrap();
+    let directory = build((compiler, name, flags), |directory| {
+        let mut compile = Command::new(compiler);
+        compile.arg(source(name)).arg("-o").arg(directory.join(file)).args(flags);
+        compile
+    });
+    directory.join(file)
+}
+
 /// Compiles `fixtures/NAME` as a shared library.
 pub fn library(name: &str, soname: &str) -> PathBuf {
     let directory = build((name, soname), |directory| {

@@ -40,6 +40,16 @@ impl Run {
         Self::native().seal(options)
     }
 
+    /// `bulkhead exec OPTIONS`
+    pub fn whole(options: &[&str]) -> Self {
+        let mut run = Self::native();
+        let log = run.path("log.jsonl");
+        let logging = ["--log", log.to_str().unwrap()];
+        let logging = logging.iter().filter(|_| !options.contains(&"--log"));
+        run.launcher = Launcher::whole(&crate::bulkhead()).with_options(logging.chain(options));
+        run.env("BULKHEAD_CACHE", crate::cache())
+    }
+
     /// Seals libz with a policy that also holds `settings`, such as `deadline = "1s"`.
     pub fn with_policy(settings: &str) -> Self {
         Self::with_policy_for("libz", settings)

@@ -33,6 +33,13 @@ impl Launcher {
         Self { prefix: vec![bulkhead.into(), "exec".into(), "--".into()], variables: Vec::new() }
     }
 
+    /// Adds options before the `--`.
+    pub fn with_options(mut self, options: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        let end = self.prefix.len().saturating_sub(1);
+        self.prefix.splice(end..end, options.into_iter().map(|it| it.as_ref().to_owned()));
+        self
+    }
+
     pub fn set_variable(&mut self, name: &str, value: impl AsRef<OsStr>) {
         self.variables.push((name.into(), value.as_ref().to_owned()));
     }

@@ -3,6 +3,7 @@ use crate::program::Program;
 use crate::{plan, translation};
 use anyhow::{Result, anyhow};
 use bulkhead_abi::event::Event;
+use bulkhead_abi::image::MAX_ADDRESS;
 use bulkhead_cache::Cache;
 use bulkhead_elf::{Closure, Search};
 use bulkhead_runtime::exec::{self, Inherited, Trouble};
@@ -41,6 +42,7 @@ pub fn run(Args { mut read, mut write, log, command }: Args) -> Result<Infallibl
     let inherited = Inherited::take(&mut read, &mut write).map_err(|error| anyhow!("{error}"))?;
     let program = find(&command)?;
     program.check_unprivileged("and `bulkhead exec` gives a program no privileges")?;
+    check_address(&program)?;
     read.iter().try_for_each(|grant| check_grant("--read", grant, grant))?;
     let cache = Cache::open(report_damage)?;
     for grant in &write {
@@ -66,6 +68,7 @@ pub fn run(Args { mut read, mut write, log, command }: Args) -> Result<Infallibl
     let program = exec::Program {
         path,
         interpreter,
+        name: Path::new(&command[0]).file_name().unwrap_or_default().to_owned(),
         args: program.args,
         env: std::env::vars_os().collect(),
         inherited,
@@ -96,6 +99,19 @@ fn find(command: &[OsString]) -> Result<Program> {
     let mut program = Program::find(&words.chain(first.args[2..].to_vec()).collect::<Vec<_>>())?;
     program.scripts.extend(first.scripts);
     Ok(program)
+}
+
+/// A program that is not position-independent must go where it says.
+fn check_address(program: &Program) -> Result<()> {
+    const ENTRY_OFFSET: usize = 24;
+    let (path, bytes) = (program.elf.path(), program.elf.file.bytes());
+    match bytes[ENTRY_OFFSET..].first_chunk().map(|entry| u64::from_le_bytes(*entry)) {
+        Some(entry) if entry >= MAX_ADDRESS.into() => Err(refusal!(
+            "{path:?} must be loaded at {entry:#x}, and a program must lie below 2 GiB",
+            "Link it as a PIE, or at a lower address.",
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// Returns a path that leads to it.

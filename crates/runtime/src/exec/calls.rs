@@ -4,6 +4,8 @@ use super::Process;
 use crate::broker::Argument::{self, Bytes, Fixed, Value};
 use crate::broker::{Request, Served, deny, fail};
 use crate::sys::{self, address};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 const fn bytes_of<T>() -> Argument {
     Bytes(size_of::<T>() as u64)
@@ -39,12 +41,18 @@ pub fn errno_for_denial(number: i64) -> i32 {
             libc::EACCES
         }
         libc::SYS_fork | libc::SYS_vfork | libc::SYS_ptrace | libc::SYS_chroot => libc::EPERM,
-        libc::SYS_setuid | libc::SYS_setreuid | libc::SYS_setresuid => libc::EPERM,
-        libc::SYS_setgid | libc::SYS_setregid | libc::SYS_setresgid => libc::EPERM,
+
         libc::SYS_setgroups | libc::SYS_setpgid | libc::SYS_setsid => libc::EPERM,
         libc::SYS_setpriority | libc::SYS_sched_setscheduler => libc::EPERM,
         _ => libc::ENOSYS,
     }
+}
+
+pub fn set_name(name: &OsStr) {
+    let name = [name.as_bytes(), b"\0"].concat();
+    // SAFETY: the kernel only reads the name.
+    let _ =
+        unsafe { sys::call(libc::SYS_prctl, &[libc::PR_SET_NAME as u64, address(name.as_ptr())]) };
 }
 
 /// The soft limit, then the hard one.
@@ -79,6 +87,18 @@ impl Process {
                 if_own(a, &[Value, Value, Bytes(b)])
             }
             libc::SYS_getpriority if a as u32 == libc::PRIO_PROCESS => if_own(b, &[Value, Value]),
+            // A program may give way to others, but not push ahead.
+            libc::SYS_setpriority if a as u32 == libc::PRIO_PROCESS && self.is_own(b) => {
+                let now = request.wait_for(libc::SYS_getpriority, &[Value, Value]);
+                let is_nicer = now.is_ok_and(|now| c as i32 >= 20 - now as i32);
+                if is_nicer { forward(&[Value; 3]) } else { deny(libc::EACCES) }
+            }
+            libc::SYS_setuid => keep_ids(libc::SYS_getresuid, &[a]),
+            libc::SYS_setreuid => keep_ids(libc::SYS_getresuid, &[a, b]),
+            libc::SYS_setresuid => keep_ids(libc::SYS_getresuid, &[a, b, c]),
+            libc::SYS_setgid => keep_ids(libc::SYS_getresgid, &[a]),
+            libc::SYS_setregid => keep_ids(libc::SYS_getresgid, &[a, b]),
+            libc::SYS_setresgid => keep_ids(libc::SYS_getresgid, &[a, b, c]),
             libc::SYS_prctl => match a as i32 {
                 libc::PR_SET_NAME | libc::PR_GET_NAME => forward(&[Value, Bytes(16)]),
                 _ => deny(libc::EINVAL),
@@ -147,6 +167,15 @@ impl Process {
         }
         Ok(0)
     }
+}
+
+/// Programs drop privileges that they may not have. That succeeds if it changes nothing.
+fn keep_ids(getter: i64, wanted: &[u64]) -> Served {
+    let mut ids = [0_u32; 3];
+    // SAFETY: the kernel writes the three ids.
+    unsafe { sys::call(getter, &ids.each_mut().map(|id| address(&raw mut *id))) }?;
+    let is_kept = |id: &u64| *id as u32 == u32::MAX || ids == [*id as u32; 3];
+    if wanted.iter().all(is_kept) { Ok(0) } else { deny(libc::EPERM) }
 }
 
 /// The window has no vDSO, but the host has.

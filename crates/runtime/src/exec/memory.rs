@@ -1,27 +1,38 @@
 //! The mappings that only a whole program may ask for: files, and growth.
 
-use super::{Process, Trouble};
+use super::Process;
 use crate::broker::Argument::{At, Fixed, Value};
 use crate::broker::files::number;
 use crate::broker::{Mapping, Refusal, Request, Served, deny, fail};
-use crate::sys::{self, Errno};
+use crate::sys::{self, Errno, lock};
 use crate::window::memory::{READ_WRITE, pages};
 use bulkhead_abi::layout::{PAGE, WINDOW_SIZE};
 use std::fs::File;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
+/// A request for this many bytes would fail natively too.
+const ABSURD: u64 = 1 << 40;
 const ZERO_DEVICE: u64 = libc::makedev(1, 5);
 
 impl Process {
     pub(super) fn serve_memory(&self, request: &Request) -> Option<Served> {
         let [at, len, third, ..] = request.arguments;
         Some(match request.number {
-            libc::SYS_mmap => self.map(request).inspect_err(|refusal| {
-                // malloc reserves large arenas on the chance, and manages without.
-                if *refusal == Refusal::Failed(Errno(libc::ENOMEM)) && third != 0 {
-                    self.reports.lack_of_room(len);
-                }
-            }),
+            libc::SYS_mmap => self.map_and_note(request),
+            libc::SYS_munmap => {
+                lock(&self.stacks)
+                    .retain(|stack| !(at..at.saturating_add(len)).contains(&stack.start));
+                return None;
+            }
+            // glibc asks for executable stacks if any file lacks the note that it needs none, and
+            // gives up if refused. Few files do need one.
+            libc::SYS_mprotect if third as i32 & libc::PROT_GROWSDOWN != 0 => Ok(0),
+            libc::SYS_mprotect if third as i32 & libc::PROT_EXEC != 0 && self.is_stack(at) => {
+                let protected = pages(at, len).and_then(|range| {
+                    self.sandbox.memory().protect(&self.sandbox.window, range, third as i32)
+                });
+                protected.map(|()| 0).map_err(Into::into)
+            }
             libc::SYS_mremap => self.remap(request),
             libc::SYS_msync => self
                 .mapped(at, len)
@@ -47,6 +58,25 @@ impl Process {
         if is_mapped { Ok(range.len() as u64) } else { fail(libc::ENOMEM) }
     }
 
+    fn is_stack(&self, at: u64) -> bool {
+        lock(&self.stacks).iter().any(|stack| stack.contains(&at))
+    }
+
+    fn map_and_note(&self, request: &Request) -> Served {
+        let (wanted, mapped) = (request.mapping(), self.map(request));
+        let is_stack = wanted.flags & (libc::MAP_STACK | libc::MAP_FIXED) == libc::MAP_STACK;
+        // malloc reserves large arenas on the chance, and manages without.
+        let is_needed = is_stack || wanted.protection != libc::PROT_NONE;
+        match mapped {
+            Ok(at) if is_stack => lock(&self.stacks).push(at..at + wanted.len),
+            Err(Refusal::Failed(Errno(libc::ENOMEM))) if is_needed && wanted.len < ABSURD => {
+                self.reports.lack_of_room(wanted.len)
+            }
+            _ => {}
+        }
+        mapped
+    }
+
     fn map(&self, request: &Request) -> Served {
         let wanted = request.mapping();
         if wanted.protection & libc::PROT_EXEC != 0
@@ -69,7 +99,7 @@ impl Process {
         let sharing = if wanted.is_library() { 0 } else { wanted.flags & libc::MAP_SHARED };
         rehearse(wanted, sharing, &open.file)?;
         if wanted.is_library() {
-            return self.libraries.map(request, &open.file, |it: Trouble| self.reports.note(it));
+            return self.libraries.map(request, &open.file, |it| self.reports.note(it));
         }
         let mut memory = self.sandbox.memory();
         let range = request.place(&memory, wanted, None)?;

@@ -21,8 +21,10 @@ use libraries::Libraries;
 use report::Reports;
 use std::convert::Infallible;
 use std::ffi::OsString;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use task::Task;
 
@@ -33,6 +35,8 @@ pub struct Program {
     /// An ELF file.
     pub path: PathBuf,
     pub interpreter: Option<PathBuf>,
+    /// What `ps` shows: the name of the file that was asked for.
+    pub name: OsString,
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
     pub inherited: Inherited,
@@ -75,6 +79,8 @@ struct Process {
     reports: Reports,
     id: u32,
     stack_size: u64,
+    /// The mappings that were made as threads' stacks.
+    stacks: Mutex<Vec<Range<u64>>>,
     /// The place of the variables that only the loader is to see, until they are gone.
     loader_variables: AtomicU32,
 }
@@ -115,9 +121,11 @@ fn start(mut program: Program, host: Host) -> Result<Infallible, Error> {
         reports: Reports::new(host, binary.name),
         id: crate::sys::process_id() as u32,
         stack_size,
-        loader_variables: interpreter.map_or(0, |_| start.environment_end - 16).into(),
+        stacks: Mutex::default(),
+        loader_variables: interpreter.as_ref().map_or(0, |_| start.environment_end - 16).into(),
     }));
-    drop(binary);
+    calls::set_name(&program.name);
+    drop((binary, interpreter));
     let task = Task::new(process, signal::State::new(start.cpu.registers, start.entry), 0, mask);
     task.run(|| {}).map_err(|cause| Error::AddressSpace(cause.into()))?;
     threads::end_thread(0)

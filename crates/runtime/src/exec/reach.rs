@@ -55,7 +55,9 @@ impl Inherited {
                 let is_inherited = control(number, libc::F_GETFD, 0) == Ok(0);
                 let cause = match control(number, libc::F_GETFL, 0) {
                     _ if numbers.contains(&number) => continue,
-                    _ if !is_inherited => "that descriptor is not open",
+                    _ if !is_inherited => {
+                        "that descriptor is not open. Redirect it, or drop the grant"
+                    }
                     Ok(flags) if !may_write && flags as i32 & libc::O_ACCMODE != libc::O_RDONLY => {
                         "that descriptor is open for writing, so grant it with --write"
                     }

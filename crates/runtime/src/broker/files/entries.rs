@@ -81,6 +81,7 @@ impl Files {
         let bare =
             &whole[..whole.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1)];
         if bare.is_empty() || bare.ends_with(b"/.") || bare.ends_with(b"/..") {
+            self.grants.pin(&self.grants.resolve(&path, true)?, Access::Look)?;
             return fail(if is_new { libc::EEXIST } else { libc::EINVAL });
         }
         let lookup = self.grants.resolve(OsStr::from_bytes(bare).as_ref(), false)?;

@@ -8,6 +8,7 @@ use super::guard::Guard;
 use super::resolve::{self, Lookup};
 use super::{Open, host};
 use crate::broker::{Refusal, Served, fail};
+
 use crate::sys::Errno;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fs::File;
@@ -106,10 +107,10 @@ impl Grants {
         let mut granted = self.granted(path);
         let file = match host::pin_with(path, libc::O_NOFOLLOW | lookup.flags()) {
             Ok(file) => file,
+            Err(_) if path.starts_with("/proc") => return Err(refusal(None)),
             Err(errno) if granted.is_some() || self.is_no_secret(path) => return Err(errno.into()),
             // The window gets the same answer as for a file that is there. The log need not.
-            Err(Errno(libc::ENOENT)) => return fail(libc::EACCES),
-            Err(_) => return Err(refusal(None)),
+            Err(_) => return fail(libc::EACCES),
         };
         if granted.is_none() && self.is_library(path, &file) {
             granted = Some(Access::Read);
@@ -128,11 +129,23 @@ impl Grants {
         let is_changeable = |path, file: &File| {
             self.guard.most(path, file).is_ok_and(|most| most.now == Some(Access::Change))
         };
-        let Some(parent) = path.parent() else { return refusal(None) };
+        let Some(parent) = path.parent().filter(|it| !it.starts_with("/proc")) else {
+            return refusal(None);
+        };
         let directory = host::pin(parent);
-        if directory.as_ref().is_ok_and(|directory| !is_changeable(parent, directory))
-            || host::pin(path).is_ok_and(|old| !is_changeable(path, &old))
-        {
+        let is_guarded = |directory: &File| {
+            let old = host::pin_entry(directory, path.file_name().unwrap_or_default());
+            // Any other failure might hide a guarded file.
+            !is_changeable(parent, directory)
+                || match old {
+                    Ok(old) => !is_changeable(path, &old),
+                    Err(Errno(errno)) => {
+                        ![libc::ENOENT, libc::ENOTDIR, libc::ENAMETOOLONG, libc::EACCES]
+                            .contains(&errno)
+                    }
+                }
+        };
+        if directory.as_ref().is_ok_and(is_guarded) {
             return refusal(None);
         }
         if self.granted(path) != Some(Access::Change) {

@@ -14,9 +14,17 @@ pub fn pin(path: &Path) -> sys::Result<File> {
 }
 
 pub fn pin_with(path: &Path, flags: i32) -> sys::Result<File> {
+    pin_from(super::HERE, path, flags)
+}
+
+pub fn pin_entry(directory: &File, name: &OsStr) -> sys::Result<File> {
+    pin_from(number(directory), name.as_ref(), libc::O_NOFOLLOW)
+}
+
+fn pin_from(directory: u64, path: &Path, flags: i32) -> sys::Result<File> {
     let how = [(flags | libc::O_PATH | libc::O_CLOEXEC) as u64, 0, libc::RESOLVE_NO_SYMLINKS];
     let path = text(path)?;
-    let arguments = [super::HERE, address(path.as_ptr()), address(&how), size_of_val(&how) as u64];
+    let arguments = [directory, address(path.as_ptr()), address(&how), size_of_val(&how) as u64];
     // SAFETY: the kernel only reads the path and `how`, and returns a new descriptor.
     unsafe { sys::call(libc::SYS_openat2, &arguments).map(|number| adopt(number)) }
 }
@@ -30,6 +38,12 @@ pub unsafe fn adopt(number: u64) -> File {
 
 pub fn number(file: &File) -> u64 {
     file.as_raw_fd() as u64
+}
+
+pub fn is_writable(file: &File) -> bool {
+    // SAFETY: it takes no pointer.
+    let flags = unsafe { sys::call(libc::SYS_fcntl, &[number(file), libc::F_GETFL as u64]) };
+    flags.is_ok_and(|flags| flags as i32 & libc::O_ACCMODE != libc::O_RDONLY)
 }
 
 /// A path that leads to the very file. `/proc/self` has none once the first thread has ended.

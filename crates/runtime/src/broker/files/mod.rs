@@ -78,7 +78,8 @@ impl Files {
 
     /// Gives the window a file that is open already, under a number of the caller's choice.
     pub fn lend(&self, number: u32, file: File) {
-        lock(&self.descriptors).place(number, Open::new(file, Access::Write), false);
+        let access = if host::is_writable(&file) { Access::Write } else { Access::Read };
+        lock(&self.descriptors).place(number, Open::new(file, access), false);
     }
 
     /// `None` if the request is not about files.

@@ -1,7 +1,7 @@
 //! `open` and its kin.
 
 use super::resolve::{Lookup, OWN_MAPS};
-use super::{Access, Files, Found, Name, Open, host};
+use super::{Access, Files, Found, Name, Open, host, read_path};
 use crate::broker::{Refusal, Request, Served, fail, restart};
 use crate::sys::{self, Errno, address};
 use libc::{O_ACCMODE, O_CLOEXEC, O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH, O_RDONLY};
@@ -31,7 +31,16 @@ impl Files {
             Found::Path(lookup) if lookup.path == Path::new(OWN_MAPS) => own_maps(request)?,
             Found::Path(mut lookup) => {
                 lookup.is_directory |= flags & O_DIRECTORY != 0;
-                self.open_path(&lookup, flags, mode & PLAIN_MODE)?
+                match self.open_path(&lookup, flags, mode & PLAIN_MODE) {
+                    // Programs open `.` only to come back to it, and some fork if they cannot.
+                    Err(Refusal::Path { .. })
+                        if flags & !O_CLOEXEC == O_RDONLY
+                            && read_path(request, name.at)? == Path::new(".") =>
+                    {
+                        self.grants.pin(&lookup, Access::Look)?
+                    }
+                    opened => opened?,
+                }
             }
         };
         self.add(open, flags as u64)

@@ -149,10 +149,7 @@ pub unsafe extern "C" fn on_signal(signal: i32, info: *const Info, context: *mut
 
 /// This thread runs none of the program, or none yet.
 fn pass_on(signal: i32, context: &mut ucontext_t) {
-    if FAULTS & bit(signal) != 0 {
-        super::kernel(signal, Some(&super::Action::default()));
-    }
-    *mask::first_word(&mut context.uc_sigmask) = !FAULTS;
+    *mask::first_word(&mut context.uc_sigmask) = !0;
     // SAFETY: it takes no pointer.
     let _ = unsafe { sys::call(libc::SYS_kill, &[sys::process_id() as u64, signal as u64]) };
 }
