@@ -5,6 +5,7 @@ mod common;
 use bulkhead_abi::image::Image;
 use common::{Site, exits, refuses};
 use std::fs;
+use std::io::Write;
 
 const LIBRARY: &str = "libanswer.so.1";
 
@@ -68,4 +69,14 @@ fn nothing_succeeds_unchecked() {
     refuses(&mut site.bulkhead(&format!("verify --save {LIBRARY} {LIBRARY}")), "another place");
     site.write("blank", "");
     assert!(exits(1, &mut site.bulkhead("verify blank")).0.contains("rule Header"));
+}
+
+#[test]
+#[ignore = "it translates every library beside the system's glibc, which takes a minute or two"]
+fn every_system_library_passes() {
+    let (stdout, _) = exits(0, &mut Site::new().bulkhead("verify /usr/lib/x86_64-linux-gnu"));
+    assert!(stdout.contains("/libc.so.6: verified"), "{stdout}");
+    let summary = stdout.split("\n\n").nth(1).unwrap();
+    assert!(summary.ends_with(" 0 rejected, 0 not checked"), "{summary}");
+    writeln!(std::io::stderr(), "survey: {summary}").unwrap();
 }

@@ -26,8 +26,7 @@ impl Generator<'_> {
             self.point(register, offset);
         }
         let name = self.pick(&["movs", "stos", "lods", "cmps", "scas"]);
-        let compares = matches!(name, "cmps" | "scas");
-        let prefix = self.pick(&["", "rep", if compares { "repne" } else { "rep" }]);
+        let prefix = self.pick(&["", "rep", "repne"]);
         if !prefix.is_empty() {
             emit!(self, "mov {RCX:?}, {}", self.random.i64(-3..20).max(0));
         }
@@ -73,12 +72,14 @@ impl Generator<'_> {
             }
         };
         let place = format!("[{base} + {index} * {}]", self.pick(&[1, 2, 4, 8]));
-        let letter = |size| if size == 4 { 'd' } else { 'q' };
-        let (kind, k) = (format!("{}{}", letter(index_size), letter(size)), self.random.u8(1..8));
+        let letter = |size| if size == 4 { "d" } else { "q" };
+        let float = if size == 4 { "ps" } else { "pd" };
+        let (v, element) = self.pick(&[("vp", letter(size)), ("v", float)]);
+        let (kind, k) = (format!("{}{element}", letter(index_size)), self.random.u8(1..8));
         match (is_evex, self.random.bool()) {
-            (false, _) => emit!(self, "vpgather{kind} {data}, {place}, {mask}"),
-            (true, false) => emit!(self, "vpgather{kind} {data}{{k{k}}}, {place}"),
-            (true, true) => emit!(self, "vpscatter{kind} {place}{{k{k}}}, {data}"),
+            (false, _) => emit!(self, "{v}gather{kind} {data}, {place}, {mask}"),
+            (true, false) => emit!(self, "{v}gather{kind} {data}{{k{k}}}, {place}"),
+            (true, true) => emit!(self, "{v}scatter{kind} {place}{{k{k}}}, {data}"),
         }
     }
 
@@ -114,13 +115,21 @@ impl Generator<'_> {
             }
             1 => {
                 self.point(RDI, MIDDLE);
-                let name = self.pick(&["maskmovq mm", "maskmovdqu xmm"]);
+                let names = ["maskmovq mm", "maskmovdqu xmm", "vmaskmovdqu xmm"];
+                let name = self.pick(&names[..if vector_size() > 16 { 3 } else { 2 }]);
                 emit!(self, "{name}{a}, {}{b}", name.split_once(' ').unwrap().1);
             }
             2 => {
                 // The canary differs between the runs, so only its check can be compared.
-                emit!(self, "mov {register:?}, fs:[0x28]; sub {register:?}, fs:[0x28]");
-                self.undefined = 0;
+                let load = format!("mov {register:?}, fs:[0x28]");
+                let push = format!("push qword ptr fs:[0x28]; pop {register:?}");
+                emit!(self, "{}", self.pick(&[&load, &push]));
+                emit!(self, "mov qword ptr [rsp - 8], 0");
+                match self.pick(&["sub", "xor", "cmp"]) {
+                    "cmp" => emit!(self, "cmp fs:[0x28], {register:?}; mov {register:?}, 0"),
+                    check => emit!(self, "{check} {register:?}, fs:[0x28]"),
+                }
+                self.undefined = RflagsBits::AF;
             }
             3 => emit!(self, "{} {register:?}, fs:[0]", self.pick(&["mov", "add", "cmp"])),
             _ => {

@@ -23,7 +23,12 @@ impl Generator<'_> {
                 self.need(ALL_FLAGS);
                 emit!(self, "pushfq");
                 self.below(8);
-                emit!(self, "and qword ptr [rsp], 0x8d5; popfq");
+                // Sometimes with the direction flag, which is read back and cleared.
+                emit!(self, "and qword ptr [rsp], 0x8d5");
+                match self.random.bool() {
+                    true => emit!(self, "popfq"),
+                    false => emit!(self, "or byte ptr [rsp + 1], 4; popfq; pushfq; pop {a:?}; cld"),
+                }
                 self.undefined = 0;
             }
             _ => {
@@ -100,7 +105,7 @@ impl Generator<'_> {
     fn move_stack(&mut self, step: i64) {
         let register = self.register();
         let load = format!("lea {register:?}, [rsp + {step}]");
-        match self.random.u8(..13) {
+        match self.random.u8(..15) {
             0 | 1 => emit!(self, "add rsp, {step}"),
             2 | 3 => emit!(self, "sub rsp, {}", -step),
             4 => emit!(self, "lea rsp, [rsp + {step}]"),
@@ -111,6 +116,11 @@ impl Generator<'_> {
             9 => emit!(self, "{load}; xchg rsp, {register:?}"),
             10 => emit!(self, "{load}; push {register:?}; pop rsp"),
             11 => emit!(self, "mov {register:?}, rsp; lea rsp, [{register:?} + {step}]"),
+            12 => {
+                self.need(ALL_FLAGS);
+                emit!(self, "{load}; cmovc rsp, {register:?}; cmovnc rsp, {register:?}");
+            }
+            13 => emit!(self, "add rsp, {}", self.cell(&step.to_string())),
             _ => {
                 let cell = self.cell("0");
                 emit!(self, "{load}; mov {cell}, {register:?}; mov rsp, {cell}");
