@@ -1,4 +1,5 @@
-//! The file that holds one translation: a header page, the code, then the branch table.
+//! The file that holds one translation: a header page, the code, then the branch table in
+//! two parts: the cases' entries, and the stock code's.
 //!
 //! Addresses are the ELF file's own virtual addresses. The code sits at a fixed distance from the
 //! library, so an image serves any load address without relocation.
@@ -26,6 +27,9 @@ pub struct Header {
     /// The address of the translated code. It lies past all of the library's segments.
     pub code_start: u32,
     pub code_len: u32,
+    /// How many addresses just below `code_start` stand for the cases of jump tables. The branch
+    /// table covers them too.
+    pub cases_len: u32,
 }
 
 impl Header {
@@ -34,9 +38,19 @@ impl Header {
         PAGE as usize..PAGE as usize + self.code_len as usize
     }
 
+    pub fn cases_start(&self) -> u32 {
+        self.code_start - self.cases_len
+    }
+
+    /// The place in the file of the cases' entries.
+    pub fn cases_bytes(&self) -> Range<usize> {
+        let start = self.code_bytes().end;
+        start..start + 4 * self.cases_len as usize
+    }
+
     /// The table's place in the file.
     pub fn table_bytes(&self) -> Range<usize> {
-        let start = self.code_bytes().end;
+        let start = self.cases_bytes().end;
         start..start + 4 * self.text_len as usize
     }
 
@@ -46,11 +60,13 @@ impl Header {
     }
 
     fn is_well_formed(&self) -> bool {
-        let fields = [self.text_start, self.text_len, self.code_start, self.code_len];
+        let fields =
+            [self.text_start, self.text_len, self.code_start, self.code_len, self.cases_len];
         fields.iter().all(|field| field % PAGE == 0 && *field < MAX_ADDRESS)
             && self.text_len > 0
             && self.code_len > 0
-            && self.text_start + self.text_len <= self.code_start
+            && self.cases_len <= self.code_start
+            && self.text_start + self.text_len <= self.cases_start()
             && self.end() <= MAX_ADDRESS
     }
 }
@@ -63,15 +79,17 @@ pub struct Image<'a> {
     /// One little-endian word for each byte of stock code: the distance from that byte's address
     /// to its translation's, or zero where an indirect branch must fault.
     pub table: &'a [[u8; 4]],
+    /// The same, for each address that stands for a case.
+    pub cases: &'a [[u8; 4]],
 }
 
 impl<'a> Image<'a> {
     /// Splits an image file into its parts. Bytes after the table are ignored.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (words, _) = bytes.get(HEADER_OFFSET..)?.strip_prefix(&MAGIC)?.as_chunks::<4>();
-        let [text_start, text_len, code_start, code_len] =
-            words.first_chunk::<4>()?.map(u32::from_le_bytes);
-        let header = Header { text_start, text_len, code_start, code_len };
+        let [text_start, text_len, code_start, code_len, cases_len] =
+            words.first_chunk::<5>()?.map(u32::from_le_bytes);
+        let header = Header { text_start, text_len, code_start, code_len, cases_len };
         if !header.is_well_formed() {
             return None;
         }
@@ -79,6 +97,7 @@ impl<'a> Image<'a> {
             header,
             code: bytes.get(header.code_bytes())?,
             table: bytes.get(header.table_bytes())?.as_chunks().0,
+            cases: bytes.get(header.cases_bytes())?.as_chunks().0,
         })
     }
 
@@ -103,15 +122,29 @@ pub fn build(
     code: &[u8],
     entries: impl IntoIterator<Item = (u32, u32)>,
 ) -> Vec<u8> {
+    build_with_cases(text, code_start, code, entries, &[])
+}
+
+/// Like [`build`], with an offset in `code` for each case that has one. The cases take whole pages
+/// of addresses below `code_start`.
+pub fn build_with_cases(
+    text: Range<u32>,
+    code_start: u32,
+    code: &[u8],
+    entries: impl IntoIterator<Item = (u32, u32)>,
+    cases: &[Option<u32>],
+) -> Vec<u8> {
     let header = Header {
         text_start: text.start,
         text_len: text.end - text.start,
         code_start,
         // At least one byte of fill, so that nothing runs off the end.
         code_len: (code.len() as u32 + 1).next_multiple_of(PAGE),
+        cases_len: (cases.len() as u32).next_multiple_of(PAGE),
     };
     let mut bytes = vec![0; header.table_bytes().end];
-    let fields = [header.text_start, header.text_len, header.code_start, header.code_len];
+    let fields =
+        [header.text_start, header.text_len, header.code_start, header.code_len, header.cases_len];
     let start = [&MAGIC, fields.map(u32::to_le_bytes).as_flattened()].concat();
     bytes[HEADER_OFFSET..][..start.len()].copy_from_slice(&start);
 
@@ -122,6 +155,10 @@ pub fn build(
     let (table, _) = bytes[header.table_bytes()].as_chunks_mut::<4>();
     for (address, offset) in entries {
         table[(address - text.start) as usize] = (code_start + offset - address).to_le_bytes();
+    }
+    let (table, _) = bytes[header.cases_bytes()].as_chunks_mut::<4>();
+    for ((entry, case), address) in table.iter_mut().zip(cases).zip(header.cases_start()..) {
+        *entry = case.map_or(0, |offset| code_start + offset - address).to_le_bytes();
     }
     bytes
 }

@@ -9,7 +9,7 @@ pub const WINDOW: u32 = 0x80;
 pub const POINTER: u32 = 0x88;
 /// The result of the latest branch lookup that had no register to spare.
 pub const TARGET: u32 = 0x90;
-/// The branch table's address divided by four. Its low half is zero.
+/// The branch table's address divided by four, which is the code region's address too.
 pub const TABLE: u32 = 0x98;
 /// The code region's address. Its low half is zero.
 pub const CODE: u32 = 0xa0;

@@ -2,6 +2,7 @@
 
 use crate::read::{Program, Segment};
 use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, UnwindSection};
+use iced_x86::{Code, Instruction};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, Rela64, Relr64, Sym64};
 use object::read::elf::{Dyn, ProgramHeader, RelrIterator, SectionHeader, Sym};
@@ -20,7 +21,15 @@ pub struct Hints {
     pub pointers: Vec<Pointer>,
     /// Executable bytes that the loader overwrites, in order.
     pub patched: Vec<u64>,
+    /// The words that the loader binds to functions by name, by their place.
+    pub imports: BTreeMap<u64, Import>,
     pub uses_tls_descriptors: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Import {
+    /// Where this file defines the function. Another file's definition may still win.
+    pub own: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +39,14 @@ pub struct Pointer {
 }
 
 impl Hints {
+    /// What a call or jump through the GOT names.
+    pub fn import(&self, instruction: &Instruction) -> Option<Import> {
+        let is_branch = matches!(instruction.code(), Code::Call_rm64 | Code::Jmp_rm64);
+        let is_plain = instruction.is_ip_rel_memory_operand() && !instruction.has_segment_prefix();
+        let place = (is_branch && is_plain).then(|| instruction.memory_displacement64())?;
+        self.imports.get(&place).copied()
+    }
+
     pub fn frame_at(&self, address: u64) -> Option<&Range<u32>> {
         containing(&self.frames, address)
     }
@@ -137,6 +154,13 @@ fn relocations(program: &Program, hints: &mut Hints) {
     };
     hints.starts.extend([elf::DT_INIT, elf::DT_FINI].into_iter().filter_map(value));
 
+    let symbols = value(elf::DT_SYMTAB).map_or(&[][..], |start| program.bytes_at(start));
+    let definition = |index: u32| {
+        let bytes = symbols.get(index as usize * size_of::<Sym64<LE>>()..)?;
+        let (symbol, _) = object::from_bytes::<Sym64<LE>>(bytes).ok()?;
+        (symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(LE)).then(|| symbol.st_value(LE))
+    };
+
     let mut note = |place, target: Option<u64>| {
         if !program.code_at(place).is_empty() {
             hints.patched.push(place);
@@ -149,6 +173,11 @@ fn relocations(program: &Program, hints: &mut Hints) {
             let kind = relocation.r_type(LE, false);
             let is_local = [elf::R_X86_64_RELATIVE, elf::R_X86_64_IRELATIVE].contains(&kind);
             hints.uses_tls_descriptors |= kind == elf::R_X86_64_TLSDESC;
+            let is_named = [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT].contains(&kind);
+            if is_named || kind == elf::R_X86_64_IRELATIVE && start == elf::DT_JMPREL {
+                let own = definition(relocation.r_sym(LE, false));
+                hints.imports.insert(relocation.r_offset.get(LE), Import { own });
+            }
             let addend = relocation.r_addend.get(LE) as u64;
             note(relocation.r_offset.get(LE), is_local.then_some(addend));
         }

@@ -22,13 +22,15 @@ pub struct Draft {
     pub gaps: Vec<(u32, Gap)>,
     /// Instructions encoded as if at address zero, each with its displacement's offset within it.
     pub relative: Vec<(Position, u8)>,
-    /// Where each stock instruction's translation starts.
-    pub entries: Vec<Position>,
+    /// Where each stock instruction's translation starts, and then other places to jump to.
+    pub labels: Vec<Position>,
+    /// The label that each case of a jump table leads to.
+    pub cases: Vec<Option<u32>>,
 }
 
 #[derive(Clone, Copy)]
 pub enum Gap {
-    /// To a stock instruction, by index.
+    /// To a label.
     Jump {
         condition: ConditionCode,
         target: u32,
@@ -41,7 +43,7 @@ pub enum Gap {
 }
 
 /// A place in a [`Draft`], as the number of bytes and gaps before it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Position {
     pub bytes: u32,
     pub gaps: u32,
@@ -50,6 +52,16 @@ pub struct Position {
 impl Draft {
     pub fn end(&self) -> Position {
         Position { bytes: self.bytes.len() as u32, gaps: self.gaps.len() as u32 }
+    }
+
+    /// A label that is yet to be placed.
+    pub fn add_label(&mut self) -> usize {
+        self.labels.push(Position::default());
+        self.labels.len() - 1
+    }
+
+    pub fn place(&mut self, label: usize) {
+        self.labels[label] = self.end();
     }
 
     pub fn add_gap(&mut self, gap: Gap) {
@@ -78,9 +90,11 @@ pub fn lay_out(program: &Program, listing: &Listing, draft: &Draft) -> Result<Ve
     let sizes = choose_sizes(draft);
     let shifts = Shifts::new(&sizes);
     let length = shifts.offset(draft.end());
-    if program.code_start as usize + length >= (MAX_ADDRESS - PAGE) as usize {
+    let code_start = program.end as usize + draft.cases.len().next_multiple_of(PAGE as usize);
+    if code_start + length >= (MAX_ADDRESS - PAGE) as usize {
         return Err(TOO_MUCH_CODE);
     }
+    let code_start = code_start as u32;
 
     let mut code = Vec::with_capacity(length);
     let mut copied = 0;
@@ -88,7 +102,7 @@ pub fn lay_out(program: &Program, listing: &Listing, draft: &Draft) -> Result<Ve
         code.extend_from_slice(&draft.bytes[copied..at as usize]);
         copied = at as usize;
         let end = code.len() + size;
-        let to = |target| shifts.offset(draft.entries[target as usize]).wrapping_sub(end) as i32;
+        let to = |target| shifts.offset(draft.labels[target as usize]).wrapping_sub(end) as i32;
         match gap {
             Gap::Jump { condition, target } => jump(&mut code, condition, size, to(target)),
             Gap::LongJump { target } => jump(&mut code, ConditionCode::None, size, to(target)),
@@ -100,13 +114,15 @@ pub fn lay_out(program: &Program, listing: &Listing, draft: &Draft) -> Result<Ve
     for &(position, field) in &draft.relative {
         let start = shifts.offset(position);
         let (words, _) = code[start + usize::from(field)..].as_chunks_mut();
-        let address = program.code_start + start as u32;
+        let address = code_start + start as u32;
         words[0] = u32::from_le_bytes(words[0]).wrapping_sub(address).to_le_bytes();
     }
 
-    let entries = listing.instructions.iter().zip(&draft.entries);
+    let entries = listing.instructions.iter().zip(&draft.labels);
     let entries = entries.map(|(stock, entry)| (stock.ip32(), shifts.offset(*entry) as u32));
-    Ok(image::build(program.text.clone(), program.code_start, &code, entries))
+    let offset = |label: u32| shifts.offset(draft.labels[label as usize]) as u32;
+    let cases: Vec<_> = draft.cases.iter().map(|case| case.map(offset)).collect();
+    Ok(image::build_with_cases(program.text.clone(), code_start, &code, entries, &cases))
 }
 
 /// Starts with every gap at its largest. Gaps only shrink, so a jump within reach stays so.
@@ -122,7 +138,7 @@ fn choose_sizes(draft: &Draft) -> Vec<usize> {
         for (index, &(bytes, gap)) in draft.gaps.iter().enumerate() {
             let Gap::Jump { target, .. } = gap else { continue };
             let end = shifts.offset(Position { bytes, gaps: index as u32 + 1 });
-            let distance = shifts.offset(draft.entries[target as usize]) as isize - end as isize;
+            let distance = shifts.offset(draft.labels[target as usize]) as isize - end as isize;
             if i8::try_from(distance).is_ok() {
                 sizes[index] = SHORT_JUMP;
             }

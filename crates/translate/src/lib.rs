@@ -62,9 +62,10 @@ pub fn translate_with(elf: &[u8], options: Options) -> Result<Translation, Error
     let program = read::read(elf)?;
     let hints = hints::gather(&program);
     let listing = discover::discover(&program, &hints);
-    let jumps = jumps::resolve(&program, &hints, &listing);
-    let live = liveness::analyse(&program, &hints, &listing, &jumps);
-    let (draft, traps) = rewrite::rewrite(&program, &hints, &listing, &live, options)?;
+    let functions = functions::group(&hints, &listing);
+    let jumps = jumps::resolve(&program, &hints, &listing, &functions);
+    let live = liveness::analyse(&program, &hints, &listing, &functions, &jumps);
+    let (draft, traps) = rewrite::rewrite(&program, &hints, &listing, &jumps, &live, options)?;
     let image = layout::lay_out(&program, &listing, &draft)?;
     Ok(Translation { image, traps })
 }

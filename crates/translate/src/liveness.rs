@@ -6,6 +6,7 @@
 //! function's return, and a forward pass carries in what the callers need after that.
 
 use crate::discover::{Listing, address_taken};
+use crate::functions::Functions;
 use crate::graph::Graph;
 use crate::hints::Hints;
 use crate::jumps::Jumps;
@@ -15,13 +16,24 @@ use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register,
 };
 
+const STATIC_CHAIN: Set = Set::of(&[Register::R10]).assumed();
+
 #[derive(Clone, Copy)]
 pub struct Live {
     pub before: Set,
+    /// What would be live before it, if everything were needed after its function returns.
+    pub at_risk: Set,
     /// Wherever control goes next. For a call, that is the callee.
     pub after: Set,
     /// Every register that the instruction reads or changes.
     pub touched: Set,
+}
+
+impl Live {
+    /// For code that stands for no stock instruction.
+    pub const fn throughout(live: Set) -> Self {
+        Self { before: live, at_risk: live, after: live, touched: Set::EMPTY }
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -50,7 +62,13 @@ struct Node {
     successors: Summary,
 }
 
-pub fn analyse(program: &Program, hints: &Hints, listing: &Listing, jumps: &Jumps) -> Vec<Live> {
+pub fn analyse(
+    program: &Program,
+    hints: &Hints,
+    listing: &Listing,
+    functions: &Functions,
+    jumps: &Jumps,
+) -> Vec<Live> {
     let mut factory = InstructionInfoFactory::new();
     let mut nodes = vec![Node::default(); jumps.nodes];
     let mut edges = jumps.edges.clone();
@@ -67,6 +85,11 @@ pub fn analyse(program: &Program, hints: &Hints, listing: &Listing, jumps: &Jump
     summarise(&mut nodes, &reversed(&edges), &reversed(&calls));
 
     let mut after_return = vec![Set::EMPTY; nodes.len()];
+    let mut restores_r10 = vec![false; functions.count];
+    for (instruction, function) in listing.instructions.iter().zip(&functions.owner) {
+        restores_r10[*function as usize] |=
+            instruction.code() == Code::Pop_r64 && instruction.op0_register() == Register::R10;
+    }
     let taken = listing.instructions.iter().filter_map(|it| address_taken(program, it));
     for at in taken.filter_map(|address| listing.find(address)) {
         if is_tls_resolver(&listing.instructions[at..], &nodes[at..]) {
@@ -75,13 +98,25 @@ pub fn analyse(program: &Program, hints: &Hints, listing: &Listing, jumps: &Jump
     }
     carry_in(&nodes, &Graph::new(nodes.len(), edges.iter().copied()), &mut after_return);
 
-    (0..listing.instructions.len())
-        .map(|at| Live {
-            before: nodes[at].before.live(after_return[at]),
-            after: after(&nodes, at).live(after_return[at]),
-            touched: nodes[at].effects.reads | nodes[at].effects.changes,
-        })
-        .collect()
+    let live = |(at, instruction): (usize, &Instruction)| {
+        let Node { before, effects, .. } = nodes[at];
+        let mut after = after(&nodes, at).live(after_return[at]);
+        if instruction.code() == Code::Jmp_rm64 && instruction.op0_register() == Register::RAX {
+            // A jump's own target is no result, and no count of vector arguments.
+            after = after - Set::of(&[Register::RAX]).assumed();
+        }
+        // Clang's `preserve_most` saves it, even for callers that are unseen.
+        if instruction.mnemonic() == Mnemonic::Ret && restores_r10[functions.owner[at] as usize] {
+            after |= STATIC_CHAIN;
+        }
+        Live {
+            before: before.live(after_return[at]),
+            at_risk: before.live(Set::ALL),
+            after,
+            touched: effects.reads | effects.changes,
+        }
+    };
+    listing.instructions.iter().enumerate().map(live).collect()
 }
 
 fn describe(
@@ -100,22 +135,40 @@ fn describe(
             node.passed = Set::CALLEE_SAVED;
         }
         FlowControl::IndirectCall => {
-            node.passed = Set::ARGUMENTS | Set::CALLEE_SAVED;
             // A TLS descriptor's resolver is reached by `call [rax]`, and keeps all else.
             let may_keep = hints.uses_tls_descriptors && names(instruction, Register::RAX, 0);
             node.clobbered = if may_keep { Set::FLAGS } else { Set::ALL };
+            node.passed = arguments(hints, instruction) | Set::CALLEE_SAVED;
+            if may_keep {
+                node.passed |= Set::of(&[Register::RAX]);
+            }
         }
         FlowControl::IndirectBranch if !jumps.switches.contains(&at) => {
-            node.passed = Set::ARGUMENTS | Set::CALLEE_SAVED;
+            node.passed = arguments(hints, instruction) | Set::CALLEE_SAVED;
         }
         FlowControl::Return => {
             let is_jump = listing.instructions[..at].last().is_some_and(sets_return_address);
-            node.passed = if is_jump { Set::REGISTERS } else { Set::RESULTS | Set::CALLEE_SAVED };
+            node.passed =
+                if is_jump { Set::REGISTERS } else { Set::RESULTS.assumed() | Set::CALLEE_SAVED };
             node.successors.kept = Set::ALL;
         }
         _ => {}
     }
     node
+}
+
+/// What an indirect call or jump may pass to a function.
+fn arguments(hints: &Hints, branch: &Instruction) -> Set {
+    let mut arguments = Set::ARGUMENTS.assumed();
+    if hints.import(branch).is_some() {
+        // The loader's lazy binding destroys it, so no linked function can expect it.
+        arguments = arguments - STATIC_CHAIN;
+    }
+    if [branch.op0_register(), branch.memory_base()].contains(&Register::RAX) {
+        // An address is no count of vector arguments.
+        arguments = arguments - Set::of(&[Register::RAX]);
+    }
+    arguments
 }
 
 fn sets_return_address(instruction: &Instruction) -> bool {
@@ -178,7 +231,8 @@ fn carry_in(nodes: &[Node], successors: &Graph, after_return: &mut [Set]) {
     let mut pending: Vec<u32> = (0..nodes.len() as u32).rev().collect();
     while let Some(at) = pending.pop() {
         let (node, own) = (&nodes[at as usize], after_return[at as usize]);
-        let call = node.callee.map(|callee| (callee, node.successors.live(own)));
+        // A static chain is set for one call, after any others.
+        let call = node.callee.map(|callee| (callee, node.successors.live(own) - STATIC_CHAIN));
         for (to, live) in successors.neighbours(at).iter().map(|to| (*to, own)).chain(call) {
             if live - after_return[to as usize] != Set::EMPTY {
                 after_return[to as usize] |= live;

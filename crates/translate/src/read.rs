@@ -26,13 +26,15 @@ pub struct Program<'a> {
     pub is_fixed: bool,
     /// The pages that hold every executable segment.
     pub text: Range<u32>,
-    pub code_start: u32,
+    /// The first page past every segment.
+    pub end: u32,
 }
 
 pub struct Segment<'a> {
     pub address: u32,
     pub bytes: &'a [u8],
     pub is_executable: bool,
+    is_writable: bool,
 }
 
 impl Segment<'_> {
@@ -51,6 +53,14 @@ impl<'a> Program<'a> {
     /// The file's bytes from `address` to the end of its segment.
     pub fn bytes_at(&self, address: u64) -> &'a [u8] {
         self.locate(address).map_or(&[], |(_, bytes)| bytes)
+    }
+
+    /// Like [`Self::bytes_at`], but empty in writable segments.
+    pub fn constants_at(&self, address: u64) -> &'a [u8] {
+        match self.locate(address) {
+            Some((segment, bytes)) if !segment.is_writable => bytes,
+            _ => &[],
+        }
     }
 
     /// Like [`Self::bytes_at`], but empty outside executable segments.
@@ -95,7 +105,7 @@ pub fn read(file: &[u8]) -> Result<Program<'_>, Error> {
         entry: header.e_entry(LE),
         is_fixed: header.e_type(LE) == elf::ET_EXEC,
         text,
-        code_start: end.next_multiple_of(PAGE),
+        end: end.next_multiple_of(PAGE),
     })
 }
 
@@ -120,7 +130,8 @@ fn segments<'a>(
             return Err(Error::TooLarge("its segments reach past 2 GiB"));
         }
         let is_executable = header.p_flags(LE).contains(elf::PF_X) && !bytes.is_empty();
-        segments.push(Segment { address: address as u32, bytes, is_executable });
+        let is_writable = header.p_flags(LE).contains(elf::PF_W);
+        segments.push(Segment { address: address as u32, bytes, is_executable, is_writable });
     }
     if end == 0 {
         return Err(Error::Damaged("it has nothing to load"));

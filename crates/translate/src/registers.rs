@@ -4,13 +4,17 @@ use iced_x86::Register::{self, *};
 use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, RflagsBits};
 use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
 
-/// A bit for each register, then one for each flag.
+/// A bit for each flag, and three for each register: one if the ABI lets unseen code read it, and
+/// for code that is seen, one for its low byte and one for the rest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Set(u32);
+pub struct Set(u64);
+
+const LOW_BYTE: u64 = 1 << 48;
+const WHOLE: u64 = LOW_BYTE | 1 << 32 | 1;
 
 impl Set {
     pub const EMPTY: Self = Self(0);
-    pub const REGISTERS: Self = Self(0xffff);
+    pub const REGISTERS: Self = Self(0xffff * WHOLE);
     pub const FLAGS: Self = Self::flags(
         RflagsBits::OF
             | RflagsBits::SF
@@ -27,18 +31,23 @@ impl Set {
     pub const ARGUMENTS: Self = Self::of(&[RDI, RSI, RDX, RCX, R8, R9, RAX, R10]);
     pub const RESULTS: Self = Self::of(&[RAX, RDX]);
     /// Those that no instruction can name together with `ah`.
-    pub const EXTENDED: Self = Self(0xff00);
+    pub const EXTENDED: Self = Self(0xff00 * WHOLE);
 
     /// From 64-bit registers.
     pub const fn of(registers: &[Register]) -> Self {
         match registers {
             [] => Self::EMPTY,
-            [first, rest @ ..] => Self(1 << (*first as u32 - RAX as u32) | Self::of(rest).0),
+            [first, rest @ ..] => Self(WHOLE << (*first as u32 - RAX as u32) | Self::of(rest).0),
         }
     }
 
     const fn flags(bits: u32) -> Self {
-        Self(bits << 16)
+        Self((bits as u64) << 16)
+    }
+
+    /// The same registers, as ones that only unseen code may read.
+    pub const fn assumed(self) -> Self {
+        Self(self.0 & 0xffff)
     }
 
     /// The general register that `register` is part of, if any.
@@ -120,16 +129,23 @@ impl Effects {
             Mnemonic::Bsf | Mnemonic::Bsr | Mnemonic::Rdsspd | Mnemonic::Rdsspq
         );
         let mut effects = Self::default();
-        for used in factory.info(instruction).used_registers() {
+        let used = factory.info(instruction).used_registers().iter();
+        for used in used.filter(|used| used.register().is_gpr()) {
             let (register, access) = (Set::holding(used.register()), used.access());
+            let is_low_byte = used.register() == sized(used.register(), 1);
+            let part = if is_low_byte { register & Set(0xffff * LOW_BYTE) } else { register };
+            let access = if ignores_input(instruction) { OpAccess::Write } else { access };
             if !matches!(access, OpAccess::Write | OpAccess::CondWrite) {
-                effects.reads |= register;
+                effects.reads |= part;
             }
             if !matches!(access, OpAccess::Read | OpAccess::CondRead) {
                 effects.changes |= register;
             }
-            if access == OpAccess::Write && used.register().size() >= 4 && !may_keep {
-                effects.kills |= register;
+            if access == OpAccess::Write
+                && (is_low_byte || used.register().size() >= 4)
+                && !may_keep
+            {
+                effects.kills |= part;
             }
         }
         effects.reads |= Set::flags(instruction.rflags_read()) & Set::FLAGS;
@@ -138,6 +154,16 @@ impl Effects {
         }
         effects
     }
+}
+
+/// `sbb r, r` and `or r, -1`, whose results owe nothing to their one register.
+fn ignores_input(instruction: &Instruction) -> bool {
+    instruction.op0_register().size() >= 4
+        && match instruction.mnemonic() {
+            Mnemonic::Sbb => instruction.op0_register() == instruction.op1_register(),
+            Mnemonic::Or => instruction.try_immediate(1).is_ok_and(|value| value == u64::MAX),
+            _ => false,
+        }
 }
 
 /// Whether a count in a register may be zero, which leaves the flags as they were.

@@ -15,6 +15,7 @@ macro_rules! emit {
     }};
 }
 
+mod bind;
 mod branch;
 mod check;
 mod emitter;
@@ -22,15 +23,18 @@ mod emulate;
 mod lanes;
 mod memory;
 mod stack;
+mod switch;
 
 use crate::classify::{Class, classify};
 use crate::discover::{Listing, continues, is_call};
 use crate::hints::Hints;
+use crate::jumps::Jumps;
 use crate::layout::{Draft, Gap, TOO_MUCH_CODE};
 use crate::liveness::Live;
 use crate::read::Program;
 use crate::registers::low;
 use crate::{Error, Options, Trap};
+use bind::Guards;
 use bulkhead_abi::image::MAX_ADDRESS;
 use emitter::Emitter;
 use iced_x86::{
@@ -41,17 +45,22 @@ pub fn rewrite(
     program: &Program,
     hints: &Hints,
     listing: &Listing,
+    jumps: &Jumps,
     live: &[Live],
     options: Options,
 ) -> Result<(Draft, Vec<Trap>), Error> {
     let aligned = aligned(hints, listing);
-    let mut out = Emitter::new(program.is_fixed);
+    let mut out = Emitter::new(program.is_fixed, listing.instructions.len());
+    let guards = Guards::plan(&mut out, hints, listing);
+    let switches = switch::plan(&mut out, program, listing, jumps, live);
     let mut traps = Vec::new();
     for (at, stock) in listing.instructions.iter().enumerate() {
-        if aligned[at] {
+        if guards.stands_before(at) {
+            guards.emit(&mut out, at);
+        } else if aligned[at] {
             out.draft.add_gap(Gap::Padding);
         }
-        out.begin(stock, live[at]);
+        out.begin(at, stock, live[at]);
         let class = classify(stock);
         match class {
             _ if hints.is_patched(stock.ip()..stock.next_ip()) => out.give_up(),
@@ -63,7 +72,14 @@ pub fn rewrite(
                 if options.check_pointers {
                     check::addresses(&mut out, &stock);
                 }
-                confine(&mut out, &stock, listing);
+                match switches.get(&at) {
+                    Some(part) => switch::rewrite(&mut out, &stock, part),
+                    None => confine(
+                        &mut out,
+                        &stock,
+                        guards.label_for(&stock).or(listing.target(&stock)),
+                    ),
+                }
             }
         }
         if !out.finish() {
@@ -73,10 +89,13 @@ pub fn rewrite(
             }
         } else if continues(stock) && !is_call(stock) && stock.code() != Code::Syscall {
             let next = listing.next(stock);
-            if next != Some(at + 1) {
+            if next != Some(at + 1) || guards.stands_before(at + 1) {
                 out.keep_flags();
                 branch::direct(&mut out, ConditionCode::None, next);
             }
+        }
+        if let Some(part) = switches.get(&at) {
+            switch::emit_landings(&mut out, stock, part, listing);
         }
         if out.draft.bytes.len() >= MAX_ADDRESS as usize {
             return Err(TOO_MUCH_CODE);
@@ -129,16 +148,18 @@ fn canonical(mut instruction: Instruction) -> Instruction {
     instruction
 }
 
-fn confine(out: &mut Emitter, stock: &Instruction, listing: &Listing) {
+/// `target` is the label that a branch goes to, if it is known.
+fn confine(out: &mut Emitter, stock: &Instruction, target: Option<usize>) {
     use Mnemonic::*;
     match stock.mnemonic() {
         Syscall => branch::syscall(out, stock),
-        Call => branch::call(out, stock, listing.target(stock)),
+        Call if stock.is_call_near() || target.is_some() => branch::call_direct(out, stock, target),
+        Call => branch::call_indirect(out, stock),
         Ret => branch::ret(out, stock),
-        Jmp if stock.is_jmp_near_indirect() => branch::indirect(out, stock),
-        Jrcxz | Loop | Loope | Loopne => branch::counted(out, stock, listing.target(stock)),
+        Jmp if stock.is_jmp_near_indirect() && target.is_none() => branch::indirect(out, stock),
+        Jrcxz | Loop | Loope | Loopne => branch::counted(out, stock, target),
         _ if stock.flow_control() != FlowControl::Next => {
-            branch::direct(out, stock.condition_code(), listing.target(stock));
+            branch::direct(out, stock.condition_code(), target);
         }
         Enter => stack::enter(out, stock),
         Leave => stack::leave(out, stock),

@@ -11,11 +11,12 @@ use std::path::Path;
 use std::process::Command;
 
 /// Fixes every address, so that the snapshots do not depend on the linker's habits.
-const SCRIPT: &str = "PHDRS { data PT_LOAD FLAGS(6); text PT_LOAD FLAGS(5);
+const SCRIPT: &str =
+    "PHDRS { constants PT_LOAD FLAGS(4); data PT_LOAD FLAGS(6); text PT_LOAD FLAGS(5);
                               dynamic PT_DYNAMIC; frames PT_GNU_EH_FRAME; }
 SECTIONS {
-  . = 0x1000; .rodata : { *(.rodata) } :data
-  . = 0x1200; .got : { *(.got .got.plt) } :data
+  . = 0x800; .rodata : { *(.rodata) LONG(0) } :constants
+  . = 0x1200; .got : { *(.got .got.plt) LONG(0) } :data
   . = 0x1400; .dynamic : { *(.dynamic) } :data :dynamic
   .eh_frame_hdr : { *(.eh_frame_hdr) } :data :frames
   .rela.dyn : { *(.rela.*) } :data
@@ -61,6 +62,12 @@ fn listing(name: &str, elf: &[u8]) -> String {
             writeln!(text, "{address:x} {}", stock_text(elf, address)).unwrap();
         }
         writeln!(text, "    {:x}    {}", instruction.ip(), text_of(&instruction)).unwrap();
+    }
+    for (case, entry) in (image.header.cases_start()..).zip(image.cases) {
+        if *entry != [0; 4] {
+            writeln!(text, "case {case:x} leads to {:x}", case + u32::from_le_bytes(*entry))
+                .unwrap();
+        }
     }
     for trap in translation.traps {
         writeln!(text, "trap at {:x}: {}", trap.address, trap.mnemonic).unwrap();

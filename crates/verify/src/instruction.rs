@@ -50,6 +50,11 @@ pub enum Role {
     AddTable(Register),
     /// `add R32, [R*4]`
     AddEntry(Register),
+    /// `mov S32, [R*4]; add R, S`, which count as one instruction.
+    AddEntryThrough {
+        register: Register,
+        spare: Register,
+    },
     /// `add R, fs:[CODE]`
     AddCode(Register),
     /// `mov fs:[TARGET], R`
@@ -110,6 +115,15 @@ pub fn check(code: &[u8]) -> Result<Instruction, Rule> {
         return Err(Rule::Encoding);
     }
     let role = parts.role(body)?;
+    if let Role::AddEntryThrough { register, spare } = role {
+        let add = [
+            0x48 | (spare / 8) << 2 | (register / 8),
+            0x01,
+            0xc0 | (spare % 8) << 3 | (register % 8),
+        ];
+        let len = code[len..].starts_with(&add).then_some(len as u8 + 3).ok_or(Rule::Sequence)?;
+        return Ok(Instruction { len, settled_by: len, role, probes: false });
+    }
     let settled_by = match opcode_and_addressing_len(body) {
         Some(head) if parts.ignores_numbers(role) => len.min(code.len() - body.len() + head),
         _ => len,
@@ -242,11 +256,16 @@ impl Parts {
         let addressing = if address.is_some() { WINDOWED } else { 0 };
         prefixes.allow_only(OPERAND_SIZE | LOCK | selector | addressing)?;
 
-        if let (Opcode::ADD, R32(register), Memory(Address::Entry(index))) = (opcode, first, second)
-            && register == index
+        if let (R32(result), Memory(Address::Entry(register))) = (first, second)
             && prefixes.allow_only(0).is_ok()
         {
-            return Ok(Role::AddEntry(register));
+            match opcode {
+                Opcode::ADD if result == register => return Ok(Role::AddEntry(register)),
+                Opcode::MOV if result != register && result != RSP => {
+                    return Ok(Role::AddEntryThrough { register, spare: result });
+                }
+                _ => {}
+            }
         }
         if let Some(address) = address
             && class != Class::Address

@@ -53,7 +53,15 @@ impl<'a> Verified<'a> {
 pub fn verify(image_bytes: &[u8]) -> Result<Verified<'_>, Rejection> {
     let image = Image::parse(image_bytes).ok_or(Rejection { rule: Rule::Header, offset: 0 })?;
     let (starts, instructions) = check_code(&image, image_bytes)?;
-    check_table(&image, &starts)?;
+    let header = image.header;
+    let below_code = |address: u32| address.wrapping_sub(header.code_start);
+    check_table(
+        image.cases,
+        below_code(header.cases_start()),
+        header.cases_bytes().start,
+        &starts,
+    )?;
+    check_table(image.table, below_code(header.text_start), header.table_bytes().start, &starts)?;
     Ok(Verified { image, instructions })
 }
 
@@ -101,11 +109,15 @@ fn check_code(image: &Image, file: &[u8]) -> Result<(Offsets, usize), Rejection>
     }
 }
 
-fn check_table(image: &Image, starts: &Offsets) -> Result<(), Rejection> {
-    let header = image.header;
-    let first = header.text_start.wrapping_sub(header.code_start);
+/// The table is at `place` in the file. Its first address is `first`, counted from the code's start.
+fn check_table(
+    table: &[[u8; 4]],
+    first: u32,
+    place: usize,
+    starts: &Offsets,
+) -> Result<(), Rejection> {
     // An image is whole pages, so no entry is left over.
-    for (start, entries) in (0..).step_by(32).zip(image.table.as_chunks::<32>().0) {
+    for (start, entries) in (0..).step_by(32).zip(table.as_chunks::<32>().0) {
         // Most entries are zero, at random. Listing the others first spares a branch for each.
         let mut present = 0u32;
         for (index, entry) in entries.iter().enumerate() {
@@ -114,10 +126,10 @@ fn check_table(image: &Image, starts: &Offsets) -> Result<(), Rejection> {
         while present != 0 {
             let index = start + present.trailing_zeros();
             present &= present - 1;
-            let distance = u32::from_le_bytes(image.table[index as usize]);
+            let distance = u32::from_le_bytes(table[index as usize]);
             // The lookup adds in 32 bits, so this wraps as it does.
             if !starts.contains(first.wrapping_add(index).wrapping_add(distance) as usize) {
-                let offset = header.table_bytes().start + 4 * index as usize;
+                let offset = place + 4 * index as usize;
                 return Err(Rejection { rule: Rule::TableEntry, offset });
             }
         }

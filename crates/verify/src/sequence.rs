@@ -64,6 +64,9 @@ impl Tracker {
             Role::SetStack(r) => (Fact::Confined(r), Rule::StackPointer, Fact::None),
             Role::AddTable(r) => (Fact::Narrow(r), Rule::Sequence, Fact::Index(r)),
             Role::AddEntry(r) => (Fact::Index(r), Rule::Memory, Fact::Offset(r)),
+            Role::AddEntryThrough { register: r, .. } => {
+                (Fact::Index(r), Rule::Memory, Fact::Target(r))
+            }
             Role::AddCode(r) => (Fact::Offset(r), Rule::Sequence, Fact::Target(r)),
             Role::SetTarget(r) | Role::JumpThroughRegister(r) => {
                 (Fact::Target(r), Rule::IndirectBranch, Fact::None)

@@ -23,7 +23,7 @@ fn damaged_images_never_panic() {
     whole.copy_within(page..page + code.len(), 2 * page - code.len());
     verify(&whole).unwrap();
 
-    let header = HEADER_OFFSET..HEADER_OFFSET + 24;
+    let header = HEADER_OFFSET..HEADER_OFFSET + 28;
     let start = page..page + code.len();
     let end = 2 * page - 20..2 * page;
     let table = 2 * page..2 * page + 16;

@@ -2,7 +2,7 @@
 
 mod support;
 
-use bulkhead_abi::image::{FILL, HEADER_OFFSET, Image};
+use bulkhead_abi::image::{FILL, HEADER_OFFSET, Image, build_with_cases};
 use bulkhead_abi::layout::PAGE;
 use bulkhead_verify::{Rejection, Rule, verify};
 use support::{CODE_START, TEXT, assemble, image, verdict};
@@ -34,7 +34,7 @@ fn nothing_succeeds_unchecked() {
 #[test]
 fn the_verdict_borrows_the_bytes_that_were_checked() {
     let bytes = image(&[0x90], &[0]);
-    let Image { header, code, table } = verify(&bytes).unwrap().image();
+    let Image { header, code, table, .. } = verify(&bytes).unwrap().image();
     assert!(std::ptr::eq(code, &bytes[header.code_bytes()]));
     assert!(std::ptr::eq(table.as_flattened(), &bytes[header.table_bytes()]));
 }
@@ -82,6 +82,7 @@ fn entries_lead_only_to_the_start_of_an_instruction_or_sequence() {
     let parts = [
         "mov eax, 0x050f",
         "lookup rax, eax; jmp rax",
+        "index rax, eax; mov ecx, [rax*4]; add rax, rcx; jmp rax",
         "lookup r9, r9d; mov fs:[TARGET], r9",
         "mov eax, ebp; add rax, fs:[WINDOW]; mov rsp, rax",
         "mov rsi, fs:[POINTER]; mov fs:[POINTER], edi; mov rdi, fs:[POINTER]; rep movsb",
@@ -115,4 +116,17 @@ fn every_entry_stays_in_the_code() {
             );
         }
     }
+}
+
+#[test]
+fn cases_are_checked_as_the_other_entries_are() {
+    let code = assemble("mov eax, 0x050f");
+    let with =
+        |code_start, case| build_with_cases(TEXT, code_start, &code, [], &[None, Some(case)]);
+    assert_eq!([0, 5].map(|case| verdict(&with(CODE_START, case))), [Ok(()); 2]);
+    for case in [1, PAGE] {
+        assert_eq!(verdict(&with(CODE_START, case)), Err((Rule::TableEntry, CODE + 4)));
+    }
+    // The cases would share their addresses with the stock code.
+    assert_eq!(verify(&with(TEXT.end, 0)).unwrap_err().rule, Rule::Header);
 }

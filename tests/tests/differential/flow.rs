@@ -1,7 +1,7 @@
 //! Branches, calls and jump tables. Across each, as much stays live as `docs/translator.md` allows.
 
 use crate::generator::{ALL_FLAGS, Generator, emit, low};
-use iced_x86::Register::{self, R8, R9, R10, R11, RCX, RDI, RSI};
+use iced_x86::Register::{self, R8, R9, R10, R11, RAX, RCX, RDI, RSI};
 use iced_x86::RflagsBits;
 
 const CONDITIONS: [&str; 12] = ["o", "no", "b", "ae", "e", "ne", "be", "a", "s", "p", "l", "g"];
@@ -116,18 +116,27 @@ impl Generator<'_> {
     /// The ABI holds here, so each side sets what the other need not pass.
     fn indirect_call(&mut self) {
         let name = self.label();
+        let mut pointer = String::new();
+        let mut branch = |it: &mut Self, mnemonic| {
+            it.overwrite(R10);
+            pointer = it.pointer_to(&name);
+            emit!(it, "{mnemonic} {pointer}");
+        };
         if self.random.u8(..4) == 0 {
             let thunk = self.label();
             emit!(self, "call {thunk}");
             self.function(&thunk, |it| {
                 it.block();
-                emit!(it, "jmp {}", it.pointer_to(&name));
+                branch(it, "jmp");
             });
         } else {
-            emit!(self, "call {}", self.pointer_to(&name));
+            branch(self, "call");
         }
         self.function(&name, |it| {
             it.overwrite(R11);
+            if pointer.to_uppercase().contains("RAX") {
+                it.overwrite(RAX);
+            }
             it.overwrite_flags();
             it.rest_of_function("ret");
         });
@@ -194,10 +203,20 @@ impl Generator<'_> {
         }
         for case in cases {
             emit!(self, "{case}:");
+            self.claim(index);
             self.maybe(Self::block);
             emit!(self, "{}", self.pick(&[&*format!("jmp {end}"), ""]));
         }
         emit!(self, "{end}:");
+    }
+
+    /// A jump's register keeps its value only for code that is seen to read it.
+    fn claim(&mut self, register: Register) {
+        if self.random.bool() {
+            emit!(self, "mov {}, {register:?}", self.cell("0"));
+        } else {
+            self.overwrite(register);
+        }
     }
 
     /// Compilers hoist a comparison that all the cases share.
@@ -222,7 +241,10 @@ impl Generator<'_> {
                 self.jump_if(&label);
                 emit!(self, ".byte 0xf0; {label}: add dword ptr [rip + data], 5");
             }
-            _ => emit!(self, "lea {register:?}, [rip + {label}]; jmp {register:?}; {label}:"),
+            _ => {
+                emit!(self, "lea {register:?}, [rip + {label}]; jmp {register:?}; {label}:");
+                self.claim(register);
+            }
         }
     }
 }

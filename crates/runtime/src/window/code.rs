@@ -47,11 +47,8 @@ impl Module {
 
 impl CodeSpace {
     pub fn new() -> Result<Self, Error> {
-        let reserve =
-            |size| Reservation::new(size, GUARD).map_err(|cause| Error::AddressSpace(cause.into()));
-        // The largest goes first, while its alignment needs the least spare room.
-        let table = reserve(4 * WINDOW_SIZE)?;
-        let space = Self { table, code: reserve(WINDOW_SIZE)?, attached: Mutex::default() };
+        let (code, table) = reserve().map_err(|cause| Error::AddressSpace(cause.into()))?;
+        let space = Self { code, table, attached: Mutex::default() };
         let doors = Translation::from_bytes(&doors(), "gate")?;
         space.attach("gate", &doors, 0).map_err(|cause| Error::file("the gate's code", cause))?;
         Ok(space)
@@ -108,6 +105,10 @@ impl CodeSpace {
         };
         let code_start = u64::from(bias + header.code_start);
         map(&self.code, code_start, header.code_bytes(), libc::PROT_READ | libc::PROT_EXEC)?;
+        if header.cases_len > 0 {
+            let cases_start = u64::from(bias + header.cases_start());
+            map(&self.table, 4 * cases_start, header.cases_bytes(), libc::PROT_READ)?;
+        }
         map(&self.table, 4 * u64::from(extent.start), header.table_bytes(), libc::PROT_READ)?;
         debugger::announce(translation, self.code_base() + code_start, self.table_base());
         Ok(())
@@ -153,6 +154,21 @@ impl CodeSpace {
         }
         best
     }
+}
+
+/// Reserves the code region, and the table at four times its address, as lookups assume.
+fn reserve() -> sys::Result<(Reservation, Reservation)> {
+    const ATTEMPTS: usize = 64;
+    // Each is held to the end, so that the kernel picks another place.
+    let mut unsuitable = Vec::new();
+    while unsuitable.len() < ATTEMPTS {
+        let table = Reservation::new(4 * WINDOW_SIZE, GUARD)?;
+        match Reservation::at(table.base() / 4, WINDOW_SIZE, GUARD) {
+            Err(Errno(libc::EEXIST)) => unsuitable.push(table),
+            code => return Ok((code?, table)),
+        }
+    }
+    Err(Errno(libc::ENOMEM))
 }
 
 /// An address that the verifier accepted as a way into the code.

@@ -23,6 +23,14 @@ impl Reservation {
         }
     }
 
+    /// Like [`Self::new`], at a given place. It fails with `EEXIST` if anything is there.
+    pub fn at(base: u64, size: u64, guard: u64) -> sys::Result<Self> {
+        let flags = libc::MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE;
+        // SAFETY: the mapping replaces nothing.
+        unsafe { sys::map(base - guard, size + 2 * guard, libc::PROT_NONE, flags, None) }?;
+        Ok(Self { base, size, guard })
+    }
+
     pub fn base(&self) -> u64 {
         self.base
     }

@@ -5,7 +5,7 @@ use super::memory::{in_slot, load_low};
 use crate::layout::Gap;
 use crate::registers::{Set, low};
 use bulkhead_abi::slot;
-use iced_x86::Register::{self, ECX, RAX, RIP, RSP};
+use iced_x86::Register::{self, ECX, R10, R11, RAX, RIP, RSP};
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Mnemonic, OpKind};
 
 /// `target` indexes the listing. With none, taking the branch faults.
@@ -47,13 +47,14 @@ pub fn syscall(out: &mut Emitter, stock: &Instruction) {
     emit!(out, Code::Jmp_rm64, in_slot(slot::SYSCALL));
 }
 
-pub fn call(out: &mut Emitter, stock: &Instruction, target: Option<usize>) {
-    if stock.is_call_near() {
-        let register = (!out.is_fixed).then(|| out.borrow());
-        push_return_address(out, stock, register);
-        out.restore();
-        return direct(out, ConditionCode::None, target);
-    }
+pub fn call_direct(out: &mut Emitter, stock: &Instruction, target: Option<usize>) {
+    let register = (!out.is_fixed).then(|| out.short().unwrap_or_else(|| out.borrow()));
+    push_return_address(out, stock, register);
+    out.restore();
+    direct(out, ConditionCode::None, target);
+}
+
+pub fn call_indirect(out: &mut Emitter, stock: &Instruction) {
     let mut stock = *stock;
     // The push comes first, so that one register serves for both addresses.
     let can_push_first = match (stock.op0_kind(), stock.memory_base().full_register()) {
@@ -71,8 +72,7 @@ pub fn call(out: &mut Emitter, stock: &Instruction, target: Option<usize>) {
                 stock.set_memory_displacement64(stock.memory_displacement64() + 8);
             }
             load_low(out, register, &stock, 0);
-            look_up(out, register);
-            emit!(out, Code::Jmp_rm64, register);
+            look_up_and_jump(out, register);
         }
         None => {
             out.probe();
@@ -87,7 +87,16 @@ pub fn call(out: &mut Emitter, stock: &Instruction, target: Option<usize>) {
 }
 
 pub fn ret(out: &mut Emitter, stock: &Instruction) {
+    // Other conventions than the ABI's keep more registers, but hardly ever these two.
+    if stock.code() == Code::Retnq && !out.live.after.meets(Set::of(&[R10, R11]) | Set::FLAGS) {
+        emit!(out, Code::Pop_r64, R10);
+        // A copy to another register takes no time.
+        emit!(out, Code::Mov_r32_rm32, low(R11), low(R10));
+        return look_up_and_jump(out, R11);
+    }
     let register = scratch(out);
+    // No second register is taken.
+    out.live.after |= Set::REGISTERS;
     emit!(out, Code::Pop_r64, register);
     if stock.code() == Code::Retnq {
         return jump(out, register, |out| out.narrow(register));
@@ -110,7 +119,7 @@ pub fn indirect(out: &mut Emitter, stock: &Instruction) {
 }
 
 /// A register for the target, which may be one that the branch itself reads.
-fn scratch(out: &mut Emitter) -> Register {
+pub fn scratch(out: &mut Emitter) -> Register {
     let keeps_flags = out.live.after.meets(Set::FLAGS);
     let taken = if keeps_flags { Set::of(&[RAX]) } else { Set::EMPTY };
     let register = out.dead(out.live.after | taken).unwrap_or_else(|| {
@@ -122,23 +131,38 @@ fn scratch(out: &mut Emitter) -> Register {
 }
 
 /// Jumps to the stock address that `narrow` leaves in `register`.
-fn jump(out: &mut Emitter, register: Register, narrow: impl FnOnce(&mut Emitter)) {
+pub fn jump(out: &mut Emitter, register: Register, narrow: impl FnOnce(&mut Emitter)) {
     let is_quick = !out.has_spilled() && !out.live.after.meets(Set::FLAGS);
     narrow(out);
     if is_quick {
-        look_up(out, register);
-        emit!(out, Code::Jmp_rm64, register);
+        look_up_and_jump(out, register);
     } else {
         look_up_into_slot(out, register);
         jump_to_slot(out);
     }
 }
 
+/// Jumps to the stock address that was just narrowed. A second dead register saves a load.
+pub fn look_up_and_jump(out: &mut Emitter, register: Register) {
+    match out.dead(out.live.after | Set::holding(register)) {
+        Some(spare) => {
+            emit!(out, Code::Add_r64_rm64, register, in_slot(slot::TABLE));
+            emit!(out, Code::Mov_r32_rm32, low(spare), entry(register));
+            emit!(out, Code::Add_rm64_r64, register, spare);
+        }
+        None => look_up(out, register),
+    }
+    emit!(out, Code::Jmp_rm64, register);
+}
+
+fn entry(register: Register) -> MemoryOperand {
+    MemoryOperand::with_index_scale_displ_size(register, 4, 0, 8)
+}
+
 /// Turns the stock address that was just narrowed into the address of its translation.
 fn look_up(out: &mut Emitter, register: Register) {
-    let entry = MemoryOperand::with_index_scale_displ_size(register, 4, 0, 8);
     emit!(out, Code::Add_r64_rm64, register, in_slot(slot::TABLE));
-    emit!(out, Code::Add_r32_rm32, low(register), entry);
+    emit!(out, Code::Add_r32_rm32, low(register), entry(register));
     emit!(out, Code::Add_r64_rm64, register, in_slot(slot::CODE));
 }
 

@@ -23,6 +23,8 @@ pub struct Emitter {
     pub is_fixed: bool,
     pub live: Live,
     encoder: Encoder,
+    /// Where the current sequence began.
+    start: Position,
     /// Registers that cannot be lent.
     reserved: Set,
     spilled: Vec<Register>,
@@ -34,11 +36,12 @@ pub struct Emitter {
 }
 
 impl Emitter {
-    pub fn new(is_fixed: bool) -> Self {
+    pub fn new(is_fixed: bool, instructions: usize) -> Self {
         Self {
-            draft: Draft::default(),
+            draft: Draft { labels: vec![Position::default(); instructions], ..Draft::default() },
+            start: Position::default(),
             is_fixed,
-            live: Live { before: Set::ALL, after: Set::ALL, touched: Set::EMPTY },
+            live: Live::throughout(Set::ALL),
             encoder: Encoder::new(64),
             reserved: Set::EMPTY,
             spilled: Vec::new(),
@@ -49,8 +52,9 @@ impl Emitter {
         }
     }
 
-    pub fn begin(&mut self, stock: &Instruction, live: Live) {
-        self.draft.entries.push(self.draft.end());
+    pub fn begin(&mut self, at: usize, stock: &Instruction, live: Live) {
+        self.draft.place(at);
+        self.start = self.draft.end();
         self.live = live;
         self.reserved = live.touched;
         if (0..stock.op_count()).any(|at| matches!(stock.op_register(at), AH | CH | DH | BH)) {
@@ -67,7 +71,7 @@ impl Emitter {
             return true;
         }
         let draft = &mut self.draft;
-        let Position { bytes, gaps } = draft.entries[draft.entries.len() - 1];
+        let Position { bytes, gaps } = self.start;
         draft.bytes.truncate(bytes as usize);
         draft.gaps.truncate(gaps as usize);
         while draft.relative.pop_if(|(position, _)| position.bytes >= bytes).is_some() {}
@@ -167,6 +171,11 @@ impl Emitter {
     /// A register that holds nothing in `live`, if there is one.
     pub fn dead(&self, live: Set) -> Option<Register> {
         SCRATCH.into_iter().find(|register| !live.has(*register))
+    }
+
+    /// A register with short encodings that not even an unseen caller can need, if there is one.
+    pub fn short(&self) -> Option<Register> {
+        [RCX, RSI, RDI, RDX, RAX].into_iter().find(|register| !self.live.at_risk.has(*register))
     }
 
     /// Lends a register that the stock instruction does not touch, until [`Self::restore`].

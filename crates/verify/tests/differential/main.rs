@@ -46,3 +46,17 @@ fn random_encodings_agree() {
     encodings::random(bulkhead_seeded::rounds(5_000_000), &mut |bytes| oracle.compare(bytes));
     oracle.finish(1000);
 }
+
+#[test]
+fn only_the_two_register_lookup_joins_two_instructions() {
+    let mut oracle = Oracle::new();
+    for registers in 0..=u8::MAX {
+        let (index, spare) = (registers >> 4, registers & 15);
+        let rex = 0x40 | (spare / 8) << 2 | (index / 8) << 1;
+        let load = [rex, 0x8b, (spare % 8) << 3 | 4, 0x85 | (index % 8) << 3, 0, 0, 0, 0];
+        for (rex, modrm) in (0x40..=0x4f).flat_map(|rex| (0..=u8::MAX).map(move |it| (rex, it))) {
+            oracle.compare(&[&load[..], &[rex, 0x01, modrm, 0, 0, 0, 0, 0]].concat());
+        }
+    }
+    oracle.finish(1);
+}

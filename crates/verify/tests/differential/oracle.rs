@@ -63,7 +63,8 @@ impl Oracle {
             Decoder::new(64, bytes, options | DecoderOptions::NO_INVALID_CHECK).decode()
         });
         self.mnemonics.insert(intel.mnemonic());
-        let agreement = agree(checked, &intel, &amd, self.factory.info(&intel))
+        let agreement = first_part(checked, &intel, bytes)
+            .and_then(|first| agree(first, &intel, &amd, self.factory.info(&intel)))
             .and_then(|()| flow(checked.role, &intel, bytes))
             .and_then(|()| settled(checked, &intel, bytes))
             .and_then(|()| operands::compare(bytes, &intel))
@@ -86,6 +87,19 @@ impl Oracle {
         assert!(self.faults.is_empty());
         assert!(mnemonics >= least_mnemonics);
     }
+}
+
+/// Checks the addition that ends a joined pair, and returns the load that begins it.
+fn first_part(
+    checked: Checked,
+    first: &Instruction,
+    bytes: &[u8],
+) -> Result<Checked, &'static str> {
+    let Role::AddEntryThrough { register, spare } = checked.role else { return Ok(checked) };
+    let second = Decoder::new(64, &bytes[first.len()..], DecoderOptions::NONE).decode();
+    require!(is(&second, Add, r64(register)) && second.op1_register() == r64(spare));
+    require!(register != spare && first.len() + second.len() == usize::from(checked.len));
+    Ok(Checked { len: first.len() as u8, ..checked })
 }
 
 fn agree(
@@ -213,7 +227,8 @@ fn memory(role: Role, it: &Instruction, access: &UsedMemory) -> Verdict {
     }
     let parts = (access.base(), access.index(), access.scale(), access.displacement());
     require!(match role {
-        Role::AddEntry(index) => parts == (Register::None, r64(index), 4, 0) && size == 4,
+        Role::AddEntry(index) | Role::AddEntryThrough { register: index, .. } =>
+            parts == (Register::None, r64(index), 4, 0) && size == 4,
         Role::String { source, destination } => {
             source && parts == (Register::RSI, Register::None, 1, 0)
                 || destination && parts == (Register::RDI, Register::None, 1, 0)
@@ -231,6 +246,7 @@ fn meaning(role: Role, it: &Instruction) -> Verdict {
         Role::LoadPointer(r) => is(it, Mov, r64(r)),
         Role::AddWindow(r) | Role::AddTable(r) | Role::AddCode(r) => is(it, Add, r64(r)),
         Role::AddEntry(r) => is(it, Add, r32(r)),
+        Role::AddEntryThrough { spare, .. } => is(it, Mov, r32(spare)),
         Role::SetStack(r) => is(it, Mov, Register::RSP) && it.op1_register() == r64(r),
         Role::SetTarget(r) => it.mnemonic() == Mov && it.op1_register() == r64(r),
         Role::JumpThroughRegister(r) => is(it, Jmp, r64(r)),

@@ -32,6 +32,9 @@ pub fn assemble(source: &str) -> Vec<u8> {
     let text = format!(
         r".intel_syntax noprefix
         {names}
+        .macro index r, e
+            mov \e, \e; add \r, fs:[TABLE]
+        .endm
         .macro lookup r, e
             mov \e, \e; add \r, fs:[TABLE]; add \e, [\r*4]; add \r, fs:[CODE]
         .endm
