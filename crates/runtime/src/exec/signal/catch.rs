@@ -1,15 +1,17 @@
-//! The host's handler for a whole program's signals. Nothing here locks or allocates.
+//! The host's handler for a whole program's signals. It allocates nothing, and takes a lock only
+//! when it has interrupted translated code, which holds none.
 
+use super::KEPT;
 use super::state::{General, VECTORS_LEN, Vectors};
 use crate::broker::restart;
 use crate::sandbox::Sandbox;
 use crate::signal::claim;
-use crate::signal::mask::{self, FAULTS, bit};
+use crate::signal::mask::{self, bit};
 use crate::signal::notice::Info;
 use crate::switch::{self, INTERRUPT};
 use crate::{sys, thread};
 use bulkhead_abi::slot;
-use libc::{REG_RIP, ucontext_t};
+use libc::{REG_EFL, REG_RIP, ucontext_t};
 use std::arch::naked_asm;
 use std::cell::Cell;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
@@ -18,6 +20,10 @@ use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 const LIVE_SLOTS: [u32; 2] = [slot::POINTER, slot::TARGET];
 /// Where a kernel's frame says how long its vector state is.
 const STATE_LEN_OFFSET: usize = 480;
+
+const TRAP_FLAG: i64 = 1 << 8;
+/// Enough for any call or return. A string instruction takes a step for each element.
+const MAX_STEPS: u8 = 24;
 
 /// A thread at any instruction of translated code. Only the kernel's frames make one.
 #[derive(Clone, Copy)]
@@ -28,7 +34,10 @@ pub struct Stop {
 
 /// What a thread shares with its handler.
 pub struct Mailbox {
+    sandbox: &'static Sandbox,
     dead_end: u64,
+    /// Not zero while the thread is being stepped to the end of a sequence.
+    steps: Cell<u8>,
     is_full: Cell<bool>,
     /// While one is here, all signals are blocked but the faults.
     caught: Cell<Info>,
@@ -45,9 +54,11 @@ thread_local! {
 }
 
 impl Mailbox {
-    pub fn with(sandbox: &Sandbox, work: impl FnOnce(&Self)) {
+    pub fn with(sandbox: &'static Sandbox, work: impl FnOnce(&Self)) {
         let mailbox = Self {
             dead_end: sandbox.code.dead_end().map_or(0, |target| target.address()),
+            sandbox,
+            steps: Cell::new(0),
             is_full: Cell::new(false),
             caught: Cell::default(),
             held: Cell::new(0),
@@ -82,7 +93,7 @@ impl Mailbox {
             return;
         }
         self.caught.set(*info);
-        *mask::first_word(&mut context.uc_sigmask) = !FAULTS;
+        *mask::first_word(&mut context.uc_sigmask) = !KEPT;
         switch::write_slot(INTERRUPT, 1);
     }
 
@@ -97,6 +108,38 @@ impl Mailbox {
             .zip(stop.slots)
             .for_each(|(at, value)| switch::write_slot(at, value));
         true
+    }
+
+    /// Between two of the program's own instructions, the state is one that its unwinder knows. So
+    /// a thread that is elsewhere takes a step at a time. Says whether it is to take another.
+    fn step(&self, context: &mut ucontext_t) -> bool {
+        let (code, pc) = (&self.sandbox.code, context.uc_mcontext.gregs[REG_RIP as usize] as u64);
+        let start = code.stock_address(pc as u32).and_then(|address| code.target(address));
+        let goes_on =
+            start.is_some_and(|start| start.address() != pc) && self.steps.get() < MAX_STEPS;
+        if goes_on {
+            self.steps.set(self.steps.get() + 1);
+            context.uc_mcontext.gregs[REG_EFL as usize] |= TRAP_FLAG;
+        }
+        goes_on
+    }
+
+    /// Takes a signal that came while the thread was being stepped, for one that was caught earlier.
+    fn after_step(&self, info: &Info, context: &mut ucontext_t, is_inside: bool) {
+        context.uc_mcontext.gregs[REG_EFL as usize] &= !TRAP_FLAG;
+        let is_step = (info.signal, info.code) == (libc::SIGTRAP, libc::TRAP_TRACE);
+        if is_step && is_inside && self.step(context) {
+            return;
+        }
+        self.steps.set(0);
+        // A fault comes again when the thread goes on.
+        if !is_step && !info.is_from_instruction() {
+            self.put(info, context);
+        }
+        if is_inside {
+            self.record(context);
+            claim::leave(context);
+        }
     }
 
     fn record(&self, context: &ucontext_t) {
@@ -120,6 +163,9 @@ pub unsafe extern "C" fn on_signal(signal: i32, info: *const Info, context: *mut
     let mailbox = unsafe { MAILBOX.get().as_ref() };
     let (thread, pc) = (thread::current(), context.uc_mcontext.gregs[REG_RIP as usize] as u64);
     let is_inside = claim::is_in_switch(thread) && switch::is_translated(pc);
+    if let Some(mailbox) = mailbox.filter(|mailbox| mailbox.steps.get() != 0) {
+        return mailbox.after_step(info, context, is_inside);
+    }
     if info.is_from_instruction() && !is_inside {
         // It is in a copy, or it is the host's own crash, which comes again on return.
         if !claim::claim(thread, info, context) {
@@ -137,8 +183,11 @@ pub unsafe extern "C" fn on_signal(signal: i32, info: *const Info, context: *mut
         return;
     }
     if pc != mailbox.dead_end {
-        mailbox.record(context);
         mailbox.put(info, context);
+        if !info.is_from_instruction() && mailbox.step(context) {
+            return;
+        }
+        mailbox.record(context);
     } else if !info.is_from_instruction() {
         mailbox.put(info, context);
     } else if !mailbox.is_full.get() && mailbox.resume(context) {

@@ -3,12 +3,12 @@
 use super::catch::{Mailbox, Stop};
 use super::frame::{self, Frame};
 use super::state::State;
-use super::{Action, SA_RESTORER, UNBLOCKABLE, die_of, raise, set_kernel_mask};
+use super::{Action, KEPT, SA_RESTORER, UNBLOCKABLE, die_of, raise, set_kernel_mask};
 use crate::cpu::Registers;
 use crate::exec::Trouble;
 use crate::exec::task::Task;
 use crate::fault::{Failure, Trap, WILD_BRANCH};
-use crate::signal::mask::{FAULTS, bit};
+use crate::signal::mask::bit;
 use crate::signal::notice::Info;
 use crate::{sys, thread};
 use bulkhead_abi::layout::{RED_ZONE, SPILL_AREA, WINDOW_SIZE};
@@ -122,7 +122,7 @@ impl Task {
             return self.deliver_fault(mailbox, info);
         }
         let (signal, action) = (info.signal, self.process.actions.replace(info.signal, None));
-        if self.signals.mask & FAULTS & bit(signal) != 0 {
+        if self.signals.mask & KEPT & bit(signal) != 0 {
             mailbox.held.set(mailbox.held.get() | bit(signal));
         } else if action.is_function() {
             if !self.enter_handler(mailbox, signal, frame::words(info), action) {
@@ -130,7 +130,7 @@ impl Task {
             }
         } else if action.handler == libc::SIG_DFL as u64 {
             // Unless it is a fault signal, the action has changed since, and the kernel knows.
-            if FAULTS & bit(signal) != 0 { die_of(signal) } else { raise(signal) }
+            if KEPT & bit(signal) != 0 { die_of(signal) } else { raise(signal) }
         }
         self.apply_mask();
     }
@@ -215,12 +215,15 @@ impl Task {
         let mut frame = Frame::default();
         (frame.return_address, frame.info, frame.mask) = (action.restorer, info, signals.mask);
         (frame.stack, frame.fault_address) = (signals.describe_stack(stack_pointer), info[2]);
-        frame.token = if mailbox.is_resuming() { LAST_TOKEN.fetch_add(1, Relaxed) + 1 } else { 0 };
+        // At the start of an instruction, the frame alone says how to go on.
+        let start = self.process.sandbox.code.target(self.pc).map(|target| target.address());
+        let stop = mailbox.stop.take().filter(|stop| Some(stop.general[REG_RIP as usize]) != start);
+        frame.token = if stop.is_some() { LAST_TOKEN.fetch_add(1, Relaxed) + 1 } else { 0 };
         let Ok(at) = frame.push(&self.process.sandbox.window, top, &shown) else { return false };
 
         // A frame that this one has overwritten cannot be returned through.
         signals.records.retain(|record| record.frame.abs_diff(at) >= size_of::<Frame>() as u32);
-        if let Some(stop) = mailbox.stop.take() {
+        if let Some(stop) = stop {
             if signals.records.len() == MAX_RECORDS {
                 signals.records.remove(0);
             }

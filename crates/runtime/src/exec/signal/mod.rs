@@ -19,12 +19,14 @@ pub use deliver::Signals;
 pub use state::State;
 
 use crate::broker::{Request, Served, restart};
-use crate::signal::mask::{self, FAULTS, bit};
+use crate::signal::mask::{self, bit};
 use crate::sys::{self, address, lock};
 use std::sync::Mutex;
 
 const LAST: i32 = 64;
 const SA_RESTORER: u64 = 0x0400_0000;
+/// Instructions raise these, so the kernel must neither block them nor take its own action.
+const KEPT: u64 = mask::FAULTS | bit(libc::SIGTRAP);
 const UNBLOCKABLE: u64 = bit(libc::SIGKILL) | bit(libc::SIGSTOP);
 
 /// The kernel's `struct sigaction`.
@@ -52,7 +54,7 @@ impl Action {
     /// Gives the kernel the action that serves for this one. No address in it is the program's.
     fn install(&self, signal: i32) {
         let mut real = Self { handler: self.handler, ..Self::default() };
-        if self.is_function() || FAULTS & bit(signal) != 0 {
+        if self.is_function() || KEPT & bit(signal) != 0 {
             let restarts = self.has(libc::SA_RESTART) || !self.is_function();
             let flags =
                 libc::SA_ONSTACK | libc::SA_SIGINFO | if restarts { libc::SA_RESTART } else { 0 };
@@ -85,11 +87,11 @@ pub fn take_over() -> (Actions, u64) {
     for signal in 1..=LAST {
         let action = &mut actions[signal as usize];
         action.handler = (kernel(signal, None).handler == libc::SIG_IGN as u64).into();
-        if FAULTS & bit(signal) != 0 {
+        if KEPT & bit(signal) != 0 {
             action.install(signal);
         }
     }
-    (Actions(Mutex::new(actions)), mask::unblock(FAULTS))
+    (Actions(Mutex::new(actions)), mask::unblock(KEPT))
 }
 
 impl Actions {
@@ -113,7 +115,7 @@ impl Actions {
 
 /// Fails with `RESTART` if a signal has been caught, which must be delivered first.
 fn set_kernel_mask(mask: u64) -> sys::Result {
-    let mask = mask & !FAULTS;
+    let mask = mask & !KEPT;
     let arguments = [libc::SIG_SETMASK as u64, address(&mask), 0, 8];
     // SAFETY: the kernel only reads the mask.
     unsafe { restart::call(libc::SYS_rt_sigprocmask, &arguments) }
@@ -125,7 +127,7 @@ pub fn block_all() -> sys::Result {
 
 /// A mask of the program's, fit for the kernel.
 pub fn read_mask(request: &Request, at: u64) -> Served {
-    Ok(request.sandbox.window.read::<u64>(at)? & !FAULTS)
+    Ok(request.sandbox.window.read::<u64>(at)? & !KEPT)
 }
 
 fn raise(signal: i32) {
