@@ -173,11 +173,14 @@ impl Auditor {
     }
 
     /// Any file can carry the note, so it counts only in the file that `redirect` just named.
+    /// A stand-in shares the real library's name and the address of its dynamic table, but has its
+    /// constructor after that table.
     fn handed_out(&self, map: &LinkMap) -> bool {
         let Candidate::Native(elf) = Elf::open(self.stand_in.as_c_str()) else { return false };
         [self.stand_in.as_c_str(), self.replaced.as_c_str()].contains(&map.name())
             && elf.has_note(STAND_IN_NOTE_OWNER)
             && elf.dynamic_address() == Some(map.dynamic_address())
+            && elf.constructor_address() == map.constructor_address()
     }
 }
 

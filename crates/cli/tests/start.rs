@@ -51,6 +51,21 @@ fn a_path_that_the_loader_would_not_choose_is_pointed_out() {
 }
 
 #[test]
+fn another_auditor_cannot_bring_the_real_library_back() {
+    let site = Site::with_library();
+    let auditor = r#"
+        #include <string.h>
+        unsigned la_version(unsigned version) { return version; }
+        const char *la_objsearch(const char *name) {
+            return strstr(name, "/stand-in-") ? "./libanswer.so.1" : name;
+        }"#;
+    site.cc("other.so", auditor, "-shared");
+    let mut command = site.bulkhead(&format!("{SEAL} -- ./main"));
+    let (_, stderr) = exits(bulkhead_abi::REFUSED, command.env("LD_AUDIT", site.path("other.so")));
+    assert!(stderr.contains("mapped the real library"), "{stderr}");
+}
+
+#[test]
 fn a_given_contract_overrides_the_bundled_one() {
     let site = Site::new();
     site.write("z.h", "library \"libz.so.1\";\nint only(void);\n");

@@ -5,6 +5,7 @@ use core::ffi::CStr;
 
 pub const DT_NULL: u64 = 0;
 pub const DT_STRTAB: u64 = 5;
+pub const DT_INIT: u64 = 12;
 pub const DT_SONAME: u64 = 14;
 /// The longest file name, with its NUL.
 pub const LONGEST_NAME: usize = 256;
@@ -61,13 +62,17 @@ impl Elf {
     }
 
     pub fn soname<'a>(&self, buffer: &'a mut [u8; LONGEST_NAME]) -> Option<&'a [u8]> {
-        let address = self.soname_address()?;
-        let text = self.file.read_at(self.offset_of(address)?, buffer)?;
+        let [table, name] = self.entries([DT_STRTAB, DT_SONAME])?;
+        let text = self.file.read_at(self.offset_of(table?.checked_add(name?)?)?, buffer)?;
         CStr::from_bytes_until_nul(text).ok().map(CStr::to_bytes)
     }
 
     pub fn dynamic_address(&self) -> Option<u64> {
         self.segments(PT_DYNAMIC).last().map(|segment| segment.address)
+    }
+
+    pub fn constructor_address(&self) -> Option<u64> {
+        self.entries([DT_INIT])?[0]
     }
 
     /// `owner` includes its NUL.
@@ -88,18 +93,20 @@ impl Elf {
         })
     }
 
-    fn soname_address(&self) -> Option<u64> {
+    /// The last value that the dynamic table has for each tag.
+    fn entries<const N: usize>(&self, tags: [u64; N]) -> Option<[Option<u64>; N]> {
         let mut offset = self.offset_of(self.dynamic_address()?)?;
-        let (mut table, mut name) = (None, None);
+        let mut values = [None; N];
         let mut buffer = [0; CHUNK_LEN];
         loop {
             let chunk = self.file.read_at(offset, &mut buffer).filter(|chunk| !chunk.is_empty())?;
             for entry in chunk.chunks_exact(DYNAMIC_ENTRY_LEN) {
-                match number(entry, 0, 8) {
-                    DT_NULL => return u64::checked_add(table?, name?),
-                    DT_STRTAB => table = Some(number(entry, 8, 8)),
-                    DT_SONAME => name = Some(number(entry, 8, 8)),
-                    _ => {}
+                let tag = number(entry, 0, 8);
+                if tag == DT_NULL {
+                    return Some(values);
+                }
+                if let Some(index) = tags.iter().position(|&wanted| wanted == tag) {
+                    values[index] = Some(number(entry, 8, 8));
                 }
             }
             offset += CHUNK_LEN as u64;

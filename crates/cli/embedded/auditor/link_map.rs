@@ -1,6 +1,6 @@
 //! The public part of the loader's record of a mapped object.
 
-use crate::elf::{DT_NULL, DT_SONAME, DT_STRTAB};
+use crate::elf::{DT_INIT, DT_NULL, DT_SONAME, DT_STRTAB};
 use core::ffi::{CStr, c_char};
 
 /// Only the loader makes these.
@@ -21,6 +21,11 @@ impl LinkMap {
     /// The address of the dynamic section, as the file gives it.
     pub fn dynamic_address(&self) -> u64 {
         (self.dynamic as u64).wrapping_sub(self.base)
+    }
+
+    /// As the file gives it: the loader leaves this entry alone.
+    pub fn constructor_address(&self) -> Option<u64> {
+        self.entry(DT_INIT)
     }
 
     pub fn soname(&self) -> Option<&[u8]> {
