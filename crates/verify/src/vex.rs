@@ -27,6 +27,10 @@ pub fn decode(body: &[u8]) -> Result<Option<Decoded>, Rule> {
             if a & 0x0c != 0 || b & 0x04 == 0 {
                 return Err(Rule::Encoding);
             }
+            // The fourth vector length is reserved, but for a rounding mode between registers.
+            if c & 0x60 == 0x60 && (c & 0x10 == 0 || !matches!(rest, [_, 0xc0..=0xff, ..])) {
+                return Err(Rule::Encoding);
+            }
             (true, a & 0xe3, b, c >> 5 & 3, rest)
         }
         _ => return Ok(None),

@@ -77,7 +77,7 @@ pub fn vex(sink: Sink) {
 
 pub fn evex(sink: Sink) {
     // Each length, then masking, zeroing, broadcast or rounding, and V'.
-    const P2: [u8; 8] = [0x08, 0x28, 0x48, 0x09, 0x49, 0xc9, 0x58, 0x40];
+    const P2: [u8; 11] = [0x08, 0x28, 0x48, 0x68, 0x09, 0x49, 0xc9, 0xe9, 0x58, 0x78, 0x40];
     for (segment, forms) in [(&[][..], &MEMORY_FORMS[3..6]), (WINDOWED, &MEMORY_FORMS[6..7])] {
         for p0 in (1..=3).flat_map(|map| [0xf0, 0xe0, 0xd0, 0xb0].map(|rxbr| rxbr | map)) {
             for p1 in (0..4).flat_map(|pp| [0x7c, 0xfc].map(|w_vvvv| w_vvvv | pp)) {
