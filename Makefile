@@ -37,6 +37,7 @@ fuzz: export BULKHEAD_FUZZ_SCALE ?= 100
 fuzz: all
 	@$(NEED) $(TEST_PACKAGES)
 	cargo test --release --workspace --no-fail-fast $(SEEDED_TESTS:%=--test %)
+	cargo test --release --workspace --test exec fuzz
 
 lint:
 	@scripts/need-rust.sh rustfmt clippy

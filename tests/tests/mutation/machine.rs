@@ -15,6 +15,8 @@ pub const SECRET: u64 = 0x5ec2_e7c4_5ec2_e7c4;
 pub const CANARY_SIZE: u64 = 2 * PAGE as u64;
 /// The window is this much memory, over and over, so that hardly any access in it faults.
 const TILE: u64 = 4 << 20;
+/// Far below where the kernel puts a program and its mappings.
+const START: u64 = 1 << 40;
 
 /// Addresses, each in 4 GiB of its own.
 #[derive(Clone, Copy)]
@@ -34,11 +36,11 @@ pub struct Machine {
 impl Machine {
     /// It is never taken down, so it belongs in a child process.
     pub fn new() -> Self {
-        // SAFETY: the kernel picks the place.
-        let start = unsafe { map(0..16 * WINDOW_SIZE, PROT_NONE, None) };
-        let at = |n| start.next_multiple_of(4 * WINDOW_SIZE) + n * WINDOW_SIZE;
-        let (table, code, window) = (at(0), at(5), at(7));
-        let (host, thread, door) = (at(9), at(10) + u64::from(PAGE), at(11));
+        let (code, table) = (START, 4 * START);
+        let [window, host, block, door] = [2, 4, 5, 6].map(|n| START + n * WINDOW_SIZE);
+        let thread = block + u64::from(PAGE);
+        reserve(START - WINDOW_SIZE..START + 8 * WINDOW_SIZE);
+        reserve(table - WINDOW_SIZE..table + 5 * WINDOW_SIZE);
         let image = std::mem::ManuallyDrop::new(memory_file(1 << 20)).as_raw_fd();
         let machine = Self { window, code, table, host, thread, door, image };
         let tile = memory_file(TILE);
@@ -103,7 +105,9 @@ impl Machine {
         let parts = [
             (self.code + u64::from(header.code_start), header.code_bytes(), PROT_EXEC),
             (self.table + 4 * u64::from(header.text_start), header.table_bytes(), 0),
+            (self.table + 4 * u64::from(header.cases_start()), header.cases_bytes(), 0),
         ];
+        let parts = parts.into_iter().filter(|(_, part, _)| !part.is_empty());
         // SAFETY: these lie in the reservation, and `new` mapped the canaries.
         unsafe {
             for (start, part, protection) in parts.clone() {
@@ -181,13 +185,19 @@ fn memory_file(size: u64) -> File {
     file
 }
 
-/// A place that starts at zero stands for any.
-unsafe fn map(place: Range<u64>, protection: i32, source: Option<(i32, usize)>) -> u64 {
+fn reserve(place: Range<u64>) {
+    let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
+    let size = (place.end - place.start) as usize;
+    // SAFETY: it replaces nothing.
+    let start = unsafe { libc::mmap(place.start as _, size, PROT_NONE, flags, -1, 0) };
+    assert_eq!(start as u64, place.start);
+}
+
+unsafe fn map(place: Range<u64>, protection: i32, source: Option<(i32, usize)>) {
     let kind = if source.is_some() { MAP_SHARED } else { MAP_PRIVATE | MAP_ANONYMOUS };
-    let flags = kind | MAP_NORESERVE | if place.start == 0 { 0 } else { MAP_FIXED };
+    let flags = kind | MAP_NORESERVE | MAP_FIXED;
     let ((file, offset), size) = (source.unwrap_or((-1, 0)), (place.end - place.start) as usize);
     // SAFETY: the caller owns the place.
     let start = unsafe { libc::mmap(place.start as _, size, protection, flags, file, offset as _) };
-    assert_ne!(start, libc::MAP_FAILED);
-    start as u64
+    assert_eq!(start as u64, place.start);
 }

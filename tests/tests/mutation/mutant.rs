@@ -12,10 +12,18 @@ const WINDOWED: [u8; 2] = [0x65, 0x67];
 
 pub struct Sample {
     bytes: Vec<u8>,
-    /// Each table entry's index, and its offset in the code.
-    entries: Vec<(usize, usize)>,
+    /// In the order of the code.
+    entries: Vec<Entry>,
     /// The code without its fill.
     len: usize,
+}
+
+/// A word of the branch table that is not zero.
+struct Entry {
+    place_in_file: usize,
+    address: u32,
+    /// Where in the code it leads.
+    offset: u32,
 }
 
 pub struct Mutant {
@@ -60,7 +68,9 @@ impl Library {
 
 impl Sample {
     pub fn of_every_form() -> Self {
-        Self::new(&format!(".include {:?}", fixture::source("mutation/forms.s")))
+        let sample = Self::new(&format!(".include {:?}", fixture::source("mutation/forms.s")));
+        assert!(!Image::parse(&sample.bytes).unwrap().cases.is_empty());
+        sample
     }
 
     fn new(source: &str) -> Self {
@@ -69,9 +79,22 @@ impl Sample {
         bulkhead_verify::add_outline(&mut bytes);
         let image = bulkhead_verify::verify(&bytes).unwrap().image();
         let len = image.code.iter().rposition(|byte| *byte != FILL).unwrap() + 1;
-        let entry = |index: usize| image.entry(image.header.text_start + index as u32);
-        let entries = (0..image.table.len()).filter_map(|at| Some((at, entry(at)? as usize)));
-        Self { entries: entries.collect(), len, bytes }
+        let Image { header, table, cases, .. } = image;
+        let mut entries = Vec::new();
+        for (words, place, first) in [
+            (table, header.table_bytes(), header.text_start),
+            (cases, header.cases_bytes(), header.cases_start()),
+        ] {
+            for ((word, place_in_file), address) in words.iter().zip(place.step_by(4)).zip(first..)
+            {
+                if *word != [0; 4] {
+                    let offset = address + u32::from_le_bytes(*word) - header.code_start;
+                    entries.push(Entry { place_in_file, address, offset });
+                }
+            }
+        }
+        entries.sort_by_key(|entry| entry.offset);
+        Self { entries, len, bytes }
     }
 
     pub fn mutate(&self, random: &mut Rng) -> Mutant {
@@ -109,22 +132,22 @@ impl Sample {
             }
         };
         // The entry before the change, or a little further back.
-        let before = self.entries.partition_point(|(_, offset)| *offset <= changed.start);
-        let (_, entry) = self.entries[before.saturating_sub(1 + random.usize(..6) / 4)];
-        Mutant { bytes, entry: entry as u32, changed, is_of_table: false }
+        let before = self.entries.partition_point(|it| it.offset as usize <= changed.start);
+        let entry = self.entries[before.saturating_sub(1 + random.usize(..6) / 4)].offset;
+        Mutant { bytes, entry, changed, is_of_table: false }
     }
 
     fn change_table(&self, random: &mut Rng) -> Mutant {
         let mut bytes = self.bytes.clone();
         let header = Image::parse(&self.bytes).unwrap().header;
-        let (index, offset) = *random.choice(&self.entries).unwrap();
+        let Entry { place_in_file, address, offset } = *random.choice(&self.entries).unwrap();
         let entry = match random.u8(..3) {
-            0 => offset as u32 ^ 1 << random.u8(..32),
-            1 => (offset as u32).wrapping_add_signed(random.i32(-20..20)),
+            0 => offset ^ 1 << random.u8(..32),
+            1 => offset.wrapping_add_signed(random.i32(-20..20)),
             _ => random.u32(..self.len as u32),
         };
-        let distance = (header.code_start - header.text_start - index as u32).wrapping_add(entry);
-        overwrite(&mut bytes[header.table_bytes()], 4 * index, &distance.to_le_bytes());
+        let distance = (header.code_start - address).wrapping_add(entry);
+        overwrite(&mut bytes, place_in_file, &distance.to_le_bytes());
         Mutant { bytes, entry, changed: entry as usize..entry as usize + 1, is_of_table: true }
     }
 }

@@ -93,6 +93,8 @@ pub fn run(machine: Machine, bytes: &[u8], offset: u32, random: &mut Rng) -> Tra
 
 /// It starts under the machine's FS base, and so may use nothing thread-local.
 extern "C" fn on_signal(signal: i32, info: &libc::siginfo_t, frame: &mut libc::ucontext_t) {
+    // SAFETY: it clears only the alignment flag, which the kernel leaves as the mutant set it.
+    unsafe { asm!("pushfq; and qword ptr [rsp], {}; popfq", const !ALIGNMENT_FLAG) };
     // SAFETY: `run` waits at its `int3` for as long as the pointer is set.
     let Some(session) = (unsafe { SESSION.load(SeqCst).as_mut() }) else { std::process::abort() };
     let (now, machine) = (&mut frame.uc_mcontext, session.machine);
