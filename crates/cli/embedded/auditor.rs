@@ -25,6 +25,7 @@ mod settings;
 #[path = "auditor/sys.rs"]
 mod sys;
 
+use command::Fetched;
 use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char, c_int, c_long, c_uint};
 use elf::{Candidate, Elf};
@@ -142,17 +143,18 @@ impl Auditor {
                 &mut self.stand_in,
             )
         });
-        if fetched.is_none() {
-            stop(&[
+        match fetched {
+ Some(Fetched::StandIn) => self.stand_in.as_c_str(),
+ Some(Fetched::Refusal) => sys::end(),
+ None => stop(&[
                 b"cannot isolate ",
                 self.candidate.as_bytes(),
                 b", so the program stops: `",
                 settings.command.to_bytes(),
                 b" stand-in` gave no stand-in for it. Fix the cause above, or check that this user \
                   can run that command, within `ulimit -n` and `ulimit -u`",
-            ]);
+            ]),
         }
-        self.stand_in.as_c_str()
     }
 
     /// Stops the program if `map` is a real isolated library. None of its code has run yet.

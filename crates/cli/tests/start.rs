@@ -51,6 +51,22 @@ fn a_path_that_the_loader_would_not_choose_is_pointed_out() {
 }
 
 #[test]
+fn a_missing_dependency_gets_one_message() {
+    let site = Site::with_library();
+    site.library("libgone.so.1", "int gone(void) { return 1; }", "");
+    site.library(
+        "libanswer.so.1",
+        "int gone(void); int answer(void) { return gone(); }",
+        "libgone.so.1",
+    );
+    std::fs::remove_file(site.path("libgone.so.1")).unwrap();
+    let (_, stderr) =
+        exits(bulkhead_abi::REFUSED, &mut site.bulkhead(&format!("{SEAL} -- ./main")));
+    assert!(stderr.contains("\"libgone.so.1\", which was not found"), "{stderr}");
+    assert_eq!(stderr.matches("bulkhead: ").count(), 1, "{stderr}");
+}
+
+#[test]
 fn another_auditor_cannot_bring_the_real_library_back() {
     let site = Site::with_library();
     let auditor = r#"

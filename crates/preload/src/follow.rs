@@ -14,7 +14,7 @@ mod redirect;
 mod scratch;
 mod shell;
 
-pub(crate) use original::FORK;
+pub(crate) use original::{CANCEL, FORK};
 #[cfg(test)]
 pub(crate) use shell::RESTORING_PREFIX;
 pub(crate) use shell::is_restoring_shell;

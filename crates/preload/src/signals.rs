@@ -161,10 +161,9 @@ unsafe extern "C-unwind" fn pthread_cancel(thread: pthread_t) -> c_int {
     }
     static CANCELLED: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
     static WRAPPED: Once = Once::new();
-    // SAFETY: libc's function has this type. Our own thread is joined before it is forgotten.
+    let original = crate::follow::CANCEL.get();
+    // SAFETY: our own thread is joined before it is forgotten.
     unsafe {
-        let original: unsafe extern "C-unwind" fn(pthread_t) -> c_int =
-            std::mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"pthread_cancel".as_ptr()));
         if runtime::is_engaged() {
             WRAPPED.call_once(|| {
                 let mut own = 0;

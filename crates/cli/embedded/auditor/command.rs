@@ -3,10 +3,17 @@
 //! A child with no exit signal raises no SIGCHLD and is hidden from an ordinary `wait`. Since
 //! `exec` gives the signal back, that child only supervises a grandchild, which runs the command.
 
+use crate::names::REFUSED;
 use crate::path::PathBuffer;
 use crate::settings::Settings;
 use crate::sys::{self, Descriptor};
 use core::ffi::{CStr, c_char};
+
+pub enum Fetched {
+    StandIn,
+    /// The command has said why there is none.
+    Refusal,
+}
 
 pub fn fetch_stand_in(
     settings: &Settings,
@@ -14,7 +21,7 @@ pub fn fetch_stand_in(
     path: &CStr,
     asker: &CStr,
     stand_in: &mut PathBuffer,
-) -> Option<()> {
+) -> Option<Fetched> {
     let mut program = PathBuffer::EMPTY;
     program.set_to_program();
     let arguments = [
@@ -33,7 +40,7 @@ pub fn fetch_stand_in(
     let mut outcome = None;
     let mut body = || {
         outcome = supervise(settings, &arguments, stand_in);
-        outcome
+        Some(())
     };
     // SAFETY: every signal is blocked.
     if let Some(supervisor) = unsafe { sys::vfork(0, &mut body) } {
@@ -49,7 +56,7 @@ fn supervise(
     settings: &Settings,
     arguments: &[*const c_char],
     reply: &mut PathBuffer,
-) -> Option<()> {
+) -> Option<Fetched> {
     sys::restore_default_action(sys::SIGCHLD);
     sys::close_all_but_standard_streams();
     let [reader, writer] = Descriptor::pipe()?;
@@ -64,5 +71,8 @@ fn supervise(
     drop(writer);
     let read = reply.read_line(&reader);
     drop(reader);
-    (sys::reap(command)? == 0 && read.is_some() && reply.as_bytes().starts_with(b"/")).then_some(())
+    match sys::reap(command)? {
+        0 if read.is_some() && reply.as_bytes().starts_with(b"/") => Some(Fetched::StandIn),
+        status => (status == (REFUSED as u32) << 8).then_some(Fetched::Refusal),
+    }
 }

@@ -198,6 +198,11 @@ pub fn stop(parts: &[&[u8]]) -> ! {
     set_signal_mask(u64::MAX);
     // SAFETY: the kernel reads within the line.
     unsafe { call(WRITE, [2, line.as_ptr() as usize, len]) };
+    end()
+}
+
+/// Ends the program as a refusal.
+pub fn end() -> ! {
     loop {
         // SAFETY: the call takes no pointer.
         unsafe { call(EXIT_GROUP, [REFUSED as usize]) };

@@ -48,6 +48,7 @@ type ExecAt = unsafe extern "C" fn(c_int, Text, Strings, Strings, c_int) -> c_in
 type ExecOpen = unsafe extern "C" fn(c_int, Strings, Strings) -> c_int;
 type System = unsafe extern "C" fn(Text) -> c_int;
 type Popen = unsafe extern "C" fn(Text, Text) -> *mut libc::FILE;
+type Cancel = unsafe extern "C-unwind" fn(libc::pthread_t) -> c_int;
 type Syscall = unsafe extern "C" fn(libc::c_long, ...) -> libc::c_long;
 
 pub(super) static EXECVE: Original<Exec> = Original::new(c"execve");
@@ -59,10 +60,11 @@ pub(super) static SPAWNP: Original<Spawn> = Original::new(c"posix_spawnp");
 pub(super) static SYSTEM: Original<System> = Original::new(c"system");
 pub(super) static POPEN: Original<Popen> = Original::new(c"popen");
 pub(crate) static FORK: Original<unsafe extern "C" fn() -> libc::pid_t> = Original::new(c"_Fork");
+pub(crate) static CANCEL: Original<Cancel> = Original::new(c"pthread_cancel");
 pub(super) static SYSCALL: Original<Syscall> = Original::new(c"syscall");
 
 /// `dlsym` takes a lock, so it must be done with before a handler or a `vfork` child needs one.
 pub(super) fn find_originals() {
     let _ = (EXECVE.get(), EXECVPE.get(), EXECVEAT.get(), FEXECVE.get(), SYSCALL.get());
-    let _ = (SPAWN.get(), SPAWNP.get(), SYSTEM.get(), POPEN.get(), FORK.get());
+    let _ = (SPAWN.get(), SPAWNP.get(), SYSTEM.get(), POPEN.get(), FORK.get(), CANCEL.get());
 }

@@ -11,12 +11,12 @@ use std::{mem, ptr, slice};
 
 /// None of the replacements looks its original up after `find_originals`.
 #[rustfmt::skip]
-const NAMES: [&CStr; 30] = [
+const NAMES: [&CStr; 31] = [
     c"execl", c"execle", c"execlp", c"execv", c"execve", c"execveat", c"execvp", c"execvpe",
     c"fexecve", c"popen", c"posix_spawn", c"posix_spawnp", c"syscall", c"system",
     c"bsd_signal", c"pthread_sigmask", c"sigaction", c"sigaltstack", c"siginterrupt", c"signal",
     c"sigprocmask", c"sigset", c"ssignal", c"sysv_signal", c"__sysv_signal",
-    c"sigblock", c"sighold", c"sigignore", c"sigsetmask", c"_Fork",
+    c"sigblock", c"sighold", c"sigignore", c"sigsetmask", c"_Fork", c"pthread_cancel",
 ];
 
 const RTLD_DL_LINKMAP: c_int = 2;

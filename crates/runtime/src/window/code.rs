@@ -13,6 +13,9 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Mutex;
 
+/// Each takes a few of the process's mappings for good.
+const MAX_MODULES: usize = 2560;
+
 /// The function pointer that the library gets for the callback in parameter `index`.
 pub fn callback_door(index: usize) -> u32 {
     RETURN_DOOR + 1 + index as u32
@@ -86,11 +89,8 @@ impl CodeSpace {
         let module = Module { name, bias, header };
         let extent = module.extent();
         let mut attached = lock(&self.attached);
-        if attached
-            .iter()
-            .map(Module::extent)
-            .any(|other| other.start < extent.end && extent.start < other.end)
-        {
+        let overlaps = |other: Range<u32>| other.start < extent.end && extent.start < other.end;
+        if attached.len() >= MAX_MODULES || attached.iter().map(Module::extent).any(overlaps) {
             return Err(Errno(libc::ENOMEM));
         }
         // Recorded first, so that the place is never used again even if only half of it is mapped.
@@ -196,4 +196,17 @@ fn doors() -> Vec<u8> {
         );
     }
     image::build(RETURN_DOOR..RETURN_DOOR + PAGE, RETURN_DOOR + PAGE, &code, entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loader_cannot_attach_without_end() {
+        let space = CodeSpace::new().unwrap();
+        let image = Translation::from_bytes(&doors(), "doors").unwrap();
+        let attaches = |place: &u32| space.attach("doors", &image, place * 4 * PAGE).is_ok();
+        assert_eq!((1..4000).filter(attaches).count(), MAX_MODULES - 1);
+    }
 }
