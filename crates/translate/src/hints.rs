@@ -5,7 +5,7 @@ use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, UnwindSection};
 use iced_x86::{Code, Instruction};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, Rela64, Relr64, Sym64};
-use object::read::elf::{Dyn, ProgramHeader, RelrIterator, SectionHeader, Sym};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, RelrIterator, SectionHeader, Sym};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -107,12 +107,22 @@ fn extents(program: &Program) -> Vec<Range<u32>> {
     program.segments.iter().filter(|segment| segment.is_executable).map(Segment::range).collect()
 }
 
-fn frames(program: &Program) -> Option<Vec<(u64, u64)>> {
+fn indexed_frames(program: &Program) -> Option<u64> {
     let header = program.headers.iter().find(|it| it.p_type(LE) == elf::PT_GNU_EH_FRAME)?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(header.p_vaddr(LE));
     let index = EhFrameHdr::new(program.bytes_at(header.p_vaddr(LE)), gimli::LittleEndian);
-    let address = index.parse(&bases, 8).ok()?.eh_frame_ptr().direct().ok()?;
-    let bases = bases.set_eh_frame(address);
+    index.parse(&bases, 8).ok()?.eh_frame_ptr().direct().ok()
+}
+
+/// Static programs have no index.
+fn named_frames(program: &Program) -> Option<u64> {
+    let sections = FileHeader64::<LE>::parse(program.file).ok()?.sections(LE, program.file).ok()?;
+    Some(sections.section_by_name(LE, b".eh_frame")?.1.sh_addr(LE))
+}
+
+fn frames(program: &Program) -> Option<Vec<(u64, u64)>> {
+    let address = indexed_frames(program).or_else(|| named_frames(program))?;
+    let bases = BaseAddresses::default().set_eh_frame(address);
     let section = EhFrame::new(program.bytes_at(address), gimli::LittleEndian);
 
     let mut spans = Vec::new();

@@ -17,6 +17,7 @@ mod origin;
 mod read;
 mod registers;
 mod rewrite;
+mod spoil;
 
 pub use read::{MAX_SEGMENTS, MAX_TEXT};
 

@@ -12,6 +12,7 @@ use crate::hints::Hints;
 use crate::jumps::Jumps;
 use crate::read::Program;
 use crate::registers::{Effects, Set};
+use crate::spoil;
 use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register,
 };
@@ -82,7 +83,13 @@ pub fn analyse(
     }
 
     let reversed = |edges: &[(u32, u32)]| Graph::new(jumps.nodes, edges.iter().map(|e| (e.1, e.0)));
-    summarise(&mut nodes, &reversed(&edges), &reversed(&calls));
+    let (predecessors, callers) = (reversed(&edges), reversed(&calls));
+    let own = |at: usize| (nodes[at].effects, nodes[at].clobbered);
+    let spoiled = spoil::find(listing, &predecessors, &callers, own);
+    for &(call, callee) in &calls {
+        nodes[call as usize].clobbered = spoiled[callee as usize];
+    }
+    summarise(&mut nodes, &predecessors, &callers);
 
     let mut after_return = vec![Set::EMPTY; nodes.len()];
     let mut restores_r10 = vec![false; functions.count];
@@ -200,11 +207,11 @@ fn is_tls_resolver(instructions: &[Instruction], nodes: &[Node]) -> bool {
 /// The summary just after a node's own operands are read and written.
 fn after(nodes: &[Node], at: usize) -> Summary {
     let node = &nodes[at];
-    let unseen = Summary { needed: Set::EMPTY, kept: Set::ALL - node.clobbered };
+    let unseen = Summary { needed: Set::EMPTY, kept: Set::ALL };
     let callee = node.callee.map_or(unseen, |callee| nodes[callee as usize].before);
     Summary {
-        needed: node.passed | callee.live(node.successors.needed),
-        kept: callee.kept & node.successors.kept,
+        needed: node.passed | callee.live(node.successors.needed - node.clobbered),
+        kept: callee.kept & (node.successors.kept - node.clobbered),
     }
 }
 
@@ -232,7 +239,8 @@ fn carry_in(nodes: &[Node], successors: &Graph, after_return: &mut [Set]) {
     while let Some(at) = pending.pop() {
         let (node, own) = (&nodes[at as usize], after_return[at as usize]);
         // A static chain is set for one call, after any others.
-        let call = node.callee.map(|callee| (callee, node.successors.live(own) - STATIC_CHAIN));
+        let live = node.successors.live(own) - node.clobbered - STATIC_CHAIN;
+        let call = node.callee.map(|callee| (callee, live));
         for (to, live) in successors.neighbours(at).iter().map(|to| (*to, own)).chain(call) {
             if live - after_return[to as usize] != Set::EMPTY {
                 after_return[to as usize] |= live;

@@ -7,7 +7,7 @@ use crate::registers::{Effects, sized};
 use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
 /// How many instructions to search for those that set a register. A table's address is often
-/// loaded once, ahead of a large loop.
+/// loaded once, ahead of a large loop. A search that goes further still draws on a shared reserve.
 const NEAR: usize = 32;
 const FAR: usize = 2048;
 /// A larger bound says nothing of a table's length.
@@ -43,6 +43,7 @@ struct Tracer<'a> {
     factory: InstructionInfoFactory,
     /// For each instruction, the last jump whose search passed it.
     visited: Vec<u32>,
+    reserve: usize,
 }
 
 /// Pairs the index of each indirect jump, stubs aside, with its origin.
@@ -60,6 +61,7 @@ pub fn trace(program: &Program, listing: &Listing) -> Vec<(usize, Origin)> {
         predecessors: Graph::new(instructions.len(), edges.iter().copied()),
         factory: InstructionInfoFactory::new(),
         visited: vec![u32::MAX; instructions.len()],
+        reserve: 2 * instructions.len(),
     };
     (0..instructions.len())
         .filter(|at| instructions[*at].code() == Code::Jmp_rm64 && !is_stub(&instructions[*at]))
@@ -235,7 +237,8 @@ impl<'a> Tracer<'a> {
         let mut budget = FAR;
         while let Some(next) = pending.pop() {
             let count = self.predecessors.neighbours(next).len();
-            budget = budget.checked_sub(count)?;
+            let account = if budget >= count { &mut budget } else { &mut self.reserve };
+            *account = account.checked_sub(count)?;
             for index in 0..count {
                 let at = self.predecessors.neighbours(next)[index] as usize;
                 if std::mem::replace(&mut self.visited[at], jump as u32) == jump as u32 {
