@@ -178,24 +178,30 @@ impl Generator<'_> {
         let cases = [(); 4].map(|()| self.label());
         let index = self.register();
         let base = self.register_but(&[index]);
-        emit!(self, "and {:?}, 3", low(index));
-        self.undefined = RflagsBits::AF;
-        let form = self.random.u8(..5);
-        if form < 3 {
+        let mut target = index;
+        self.bound(index, &end);
+        let form = self.random.u8(..6);
+        if form < 4 {
             let offsets = cases.each_ref().map(|case| format!("{case} - {table}")).join(", ");
             emit!(self, ".section .rodata; .balign 4; {table}: .long {offsets}; .text");
+            let offset = if self.random.bool() { index } else { self.register_but(&[base]) };
             emit!(self, "lea {base:?}, [rip + {table}]");
-            emit!(self, "movsxd {index:?}, dword ptr [{base:?} + 4 * {index:?}]");
+            self.interleave(&[index, base]);
+            emit!(self, "movsxd {offset:?}, dword ptr [{base:?} + 4 * {index:?}]");
+            self.interleave(&[offset, base]);
+            target = [self.register(), base, offset, offset][usize::from(form)];
             match form {
-                0 => emit!(self, "lea {index:?}, [{base:?} + {index:?}]"),
-                _ => emit!(self, "add {index:?}, {base:?}"),
+                0 => emit!(self, "lea {target:?}, [{base:?} + {offset:?}]"),
+                1 => emit!(self, "add {base:?}, {offset:?}"),
+                _ => emit!(self, "add {offset:?}, {base:?}"),
             }
+            self.interleave(&[target]);
             self.compare_maybe(base);
-            emit!(self, "{} jmp {index:?}", self.pick(&["", "notrack"]));
+            emit!(self, "{} jmp {target:?}", self.pick(&["", "notrack"]));
         } else {
             emit!(self, ".data; .balign 8; {table}: .quad {}; .text", cases.join(", "));
             self.compare_maybe(base);
-            if self.is_fixed && form == 3 {
+            if self.is_fixed && form == 4 {
                 emit!(self, "jmp [{table} + 8 * {index:?}]");
             } else {
                 emit!(self, "lea {base:?}, [rip + {table}]; jmp [{base:?} + 8 * {index:?}]");
@@ -203,11 +209,43 @@ impl Generator<'_> {
         }
         for case in cases {
             emit!(self, "{case}:");
-            self.claim(index);
+            self.claim(target);
             self.maybe(Self::block);
             emit!(self, "{}", self.pick(&[&*format!("jmp {end}"), ""]));
         }
         emit!(self, "{end}:");
+    }
+
+    /// Leaves `index` below four, or goes to `default`.
+    fn bound(&mut self, index: Register, default: &str) {
+        let (other, cell) = (self.register(), self.cell("0"));
+        let byte = cell.replace("qword", "byte");
+        let (check, copy) = match self.random.u8(..4) {
+            0 => (format!("{:?}", low(other)), format!("mov {:?}, {:?}", low(index), low(other))),
+            1 => (byte.clone(), format!("movzx {:?}, {byte}", low(index))),
+            _ => {
+                self.undefined = RflagsBits::AF;
+                return emit!(self, "and {:?}, 3", low(index));
+            }
+        };
+        emit!(self, "and {:?}, 5; mov {cell}, {other:?}; cmp {check}, 3", low(other));
+        self.interleave(&[other]);
+        match self.random.bool() {
+            true => emit!(self, "ja {default}; {copy}"),
+            false => emit!(self, "jbe 1f; jmp {default}; 1: {copy}"),
+        }
+        self.undefined = 0;
+    }
+
+    /// Compilers schedule other work in between, which may read the switch's own registers.
+    fn interleave(&mut self, in_use: &[Register]) {
+        if self.random.u8(..3) == 0 {
+            let (other, used) = (self.register_but(in_use), self.pick(in_use));
+            match self.random.bool() {
+                true => emit!(self, "mov {other:?}, {used:?}"),
+                false => self.overwrite(other),
+            }
+        }
     }
 
     /// A jump's register keeps its value only for code that is seen to read it.
