@@ -23,7 +23,7 @@ fn fuzz_brokered_calls() {
     let (before, mut witness) = (canaries.state(), Witness::new(demote));
 
     for round in 0..bulkhead_seeded::rounds(8) {
-        fs::create_dir_all(run.path("writable/inner")).unwrap();
+        fs::create_dir_all(run.path("writable")).unwrap();
         give("writable");
         let seed = bulkhead_seeded::random(round).u64(..).to_string();
         let mut command = run.command("./bulkhead");

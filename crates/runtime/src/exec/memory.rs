@@ -66,7 +66,8 @@ impl Process {
         let (wanted, mapped) = (request.mapping(), self.map(request));
         let is_stack = wanted.flags & (libc::MAP_STACK | libc::MAP_FIXED) == libc::MAP_STACK;
         // malloc reserves large arenas on the chance, and manages without.
-        let is_needed = is_stack || wanted.protection != libc::PROT_NONE;
+        let is_fixed = wanted.flags & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) != 0;
+        let is_needed = is_stack || wanted.protection != libc::PROT_NONE && !is_fixed;
         match mapped {
             Ok(at) if is_stack => lock(&self.stacks).push(at..at + wanted.len),
             Err(Refusal::Failed(Errno(libc::ENOMEM))) if is_needed && wanted.len < ABSURD => {

@@ -69,7 +69,7 @@ pub fn walk(
         if rest.is_empty() && !follow || path.starts_with("/proc") {
             continue;
         }
-        let must_be_directory = is_known && rest.iter().any(|name| !is_here(name));
+        let must_be_directory = is_known && rest.iter().rev().any(|name| !is_here(name));
         match path.symlink_metadata() {
             Ok(status) if status.is_symlink() && links < MAX_LINKS => {
                 links += 1;
