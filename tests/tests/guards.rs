@@ -106,8 +106,11 @@ fn a_corrupt_library_is_refused_or_contained() {
     let mut ends = BTreeMap::<_, usize>::new();
     let run = sealed();
     let (path, cache) = (run.path("libguards.so.1"), run.path("cache"));
-    let run = run.library(&path).env("BULKHEAD_CACHE", cache);
+    let run = run.library(&path).env("BULKHEAD_CACHE", &cache);
     for round in 0..rounds(150) {
+        if round % 500 == 499 {
+            std::fs::remove_dir_all(&cache).unwrap();
+        }
         run.write("libguards.so.1", corrupt(&original, &mut random));
         let outcome = host(&run, "survive");
         let end = match (outcome.code(), outcome.signal()) {
