@@ -92,6 +92,14 @@ fn libraries_that_are_loaded_later() {
 }
 
 #[test]
+fn a_library_is_translated_under_a_limit_on_file_size() {
+    let (program, plugin) = (c_program("gcc", "plugins.c", &[]), plugin());
+    let path = plugin.to_str().unwrap();
+    let with_empty_cache = Pair::new(&["--read", path]).env("BULKHEAD_CACHE", "cache");
+    with_empty_cache.same(program, &["with_small_files", path]).success();
+}
+
+#[test]
 fn libraries_from_old_toolchains() {
     let program = c_program("gcc", "plugins.c", &[]);
     for flag in ["-Wl,-z,execstack", "-Wl,-z,max-page-size=0x200000,-z,noseparate-code"] {

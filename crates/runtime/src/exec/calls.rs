@@ -1,7 +1,7 @@
 //! System calls about the process itself: its identity, clocks, timers and limits.
 
 use super::Process;
-use crate::broker::Argument::{self, Bytes, Fixed, Value};
+use crate::broker::Argument::{self, Bytes, Value};
 use crate::broker::{Request, Served, deny, fail};
 use crate::sys::{self, address};
 use std::ffi::OsStr;
@@ -16,6 +16,8 @@ fn shape(number: i64) -> Option<&'static [Argument]> {
     Some(match number {
         libc::SYS_getuid | libc::SYS_geteuid | libc::SYS_getgid | libc::SYS_getegid => &[],
         libc::SYS_getppid | libc::SYS_getpgrp | libc::SYS_pause => &[],
+        // It has no result, so a refusal would pass for success.
+        libc::SYS_sync => &[],
         libc::SYS_getresuid | libc::SYS_getresgid => &[Bytes(4); 3],
         libc::SYS_uname => const { &[bytes_of::<libc::utsname>()] },
         libc::SYS_sysinfo => const { &[bytes_of::<libc::sysinfo>()] },
@@ -55,14 +57,6 @@ pub fn set_name(name: &OsStr) {
         unsafe { sys::call(libc::SYS_prctl, &[libc::PR_SET_NAME as u64, address(name.as_ptr())]) };
 }
 
-/// The soft limit, then the hard one.
-pub fn limit(resource: u32) -> [u64; 2] {
-    let mut limits = [0; 2];
-    // SAFETY: the kernel writes two words.
-    let _ = unsafe { sys::call(libc::SYS_getrlimit, &[resource.into(), address(&raw mut limits)]) };
-    limits
-}
-
 impl Process {
     pub(super) fn serve_plain(&self, request: &Request) -> Option<Served> {
         let [a, b, c, d, ..] = request.arguments;
@@ -89,7 +83,8 @@ impl Process {
             libc::SYS_getpriority if a as u32 == libc::PRIO_PROCESS => if_own(b, &[Value, Value]),
             // A program may give way to others, but not push ahead.
             libc::SYS_setpriority if a as u32 == libc::PRIO_PROCESS && self.is_own(b) => {
-                let now = request.wait_for(libc::SYS_getpriority, &[Value, Value]);
+                // SAFETY: it takes no pointer.
+                let now = unsafe { sys::call(libc::SYS_getpriority, &[a, b]) };
                 let is_nicer = now.is_ok_and(|now| c as i32 >= 20 - now as i32);
                 if is_nicer { forward(&[Value; 3]) } else { deny(libc::EACCES) }
             }
@@ -133,39 +128,6 @@ impl Process {
             0.. => true,
             clock => clock & 3 != 3 && self.is_own(!(clock >> 3) as u64),
         }
-    }
-
-    fn limits(&self, request: &Request, resource: u32, new: u64, old: u64) -> Served {
-        if resource > libc::RLIMIT_RTTIME {
-            return fail(libc::EINVAL);
-        }
-        let (window, [mut soft, hard]) = (&request.sandbox.window, limit(resource));
-        if new != 0 {
-            let wanted: [u64; 2] = window.read(new)?;
-            let most = match resource {
-                libc::RLIMIT_NOFILE | libc::RLIMIT_CPU | libc::RLIMIT_FSIZE => hard,
-                // A core file would be written outside the grants.
-                libc::RLIMIT_CORE => soft,
-                // The rest would bind the host, and not the window.
-                _ if wanted == [soft, hard] => soft,
-                _ => return deny(libc::EPERM),
-            };
-            if wanted[0] > most || wanted[1] > hard {
-                return deny(libc::EPERM);
-            }
-            request.wait_for(
-                libc::SYS_setrlimit,
-                &[Fixed(resource.into()), Fixed(address(&wanted))],
-            )?;
-        }
-        // glibc gives each thread a stack of this size, unless there is no limit.
-        if resource == libc::RLIMIT_STACK && soft != libc::RLIM_INFINITY {
-            soft = soft.min(self.stack_size);
-        }
-        if old != 0 {
-            window.write(old, [soft, hard])?;
-        }
-        Ok(0)
     }
 }
 

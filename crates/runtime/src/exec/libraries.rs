@@ -1,6 +1,6 @@
 //! The program's libraries. Each is translated and verified when its loader first maps it.
 
-use super::{Host, Trouble, module_name};
+use super::{Host, Trouble, limits, module_name};
 use crate::broker::files::{number, path_of};
 use crate::broker::{Code, Request, Served, Source, deny};
 use crate::error::Error;
@@ -70,7 +70,8 @@ impl Libraries {
         }
         if index == known.len() {
             let path = path_of(file)?;
-            let translation = translate(&self.host, &path, file).or_else(|error| {
+            let translation = limits::lifted(|| translate(&self.host, &path, file));
+            let translation = translation.or_else(|error| {
                 complain(Trouble::Library(error.to_string()));
                 deny(libc::EACCES)
             })?;

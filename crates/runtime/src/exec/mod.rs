@@ -3,6 +3,7 @@
 mod calls;
 mod events;
 mod libraries;
+mod limits;
 mod memory;
 mod reach;
 mod report;
@@ -105,7 +106,7 @@ fn start(mut program: Program, host: Host) -> Result<Infallible, Error> {
     if interpreter.is_some() {
         environment.extend(loader_variables(&program).map(Vec::from));
     }
-    let stack_size = calls::limit(libc::RLIMIT_STACK)[0].clamp(STACK_SIZES[0], STACK_SIZES[1]);
+    let stack_size = limits::get(libc::RLIMIT_STACK)[0].clamp(STACK_SIZES[0], STACK_SIZES[1]);
     let invocation = Invocation {
         arguments: &program.args.iter().map(|argument| argument.as_bytes()).collect::<Vec<_>>(),
         environment: &environment.iter().map(Vec::as_slice).collect::<Vec<_>>(),

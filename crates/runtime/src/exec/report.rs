@@ -1,6 +1,6 @@
 //! Tells the host what was denied, and why the program ended.
 
-use super::{Host, Trouble};
+use super::{Host, Trouble, limits};
 use crate::backtrace::Frame;
 use crate::broker::files::Access;
 use crate::broker::{self, Refusal};
@@ -78,7 +78,7 @@ impl Reports {
         drop(state);
         let path = key.1.as_ref().map(|path| path.to_string_lossy());
         let (compartment, function, path) = (COMPARTMENT, FUNCTION, path.as_deref());
-        (self.host.report)(&Event::Denied { compartment, function, request, path, allow });
+        self.report(&Event::Denied { compartment, function, request, path, allow });
     }
 
     pub fn fault(&self, sandbox: &Sandbox, failure: Failure, frame: Frame) {
@@ -89,12 +89,16 @@ impl Reports {
             entry: 0,
             on_fault: Action::Stopped,
         };
-        (self.host.report)(&Event::Fault(failure.describe(sandbox, &site, frame)));
+        self.report(&Event::Fault(failure.describe(sandbox, &site, frame)));
+    }
+
+    fn report(&self, event: &Event) {
+        limits::lifted(|| (self.host.report)(event));
     }
 
     /// The program is about to end in failure.
     pub fn explain(&self) {
         let trouble = lock(&self.state).trouble.take();
-        trouble.iter().for_each(self.host.explain);
+        trouble.iter().for_each(|trouble| limits::lifted(|| (self.host.explain)(trouble)));
     }
 }
