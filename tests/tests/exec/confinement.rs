@@ -3,7 +3,8 @@
 use crate::{Canaries, Witness, c_program, plugin};
 use bulkhead_tests::{Log, Outcome, Run, is_root, skip};
 use serde_json::json;
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 
 #[track_caller]
 fn holds(run: &Run, arguments: &[&str], prepare: impl FnOnce()) -> Outcome {
@@ -39,6 +40,66 @@ cases! {
 fn the_widest_grants_do_not_reach_memory() {
     let run = Run::whole(&["--read", "/", "--write", "/proc", "--write", "writable"]);
     holds(&run, &["own_memory"], || {});
+}
+
+#[test]
+fn a_grant_cannot_be_turned_into_a_link() {
+    holds(&Run::whole(&["--write", "named", "--write", "writable"]), &["named_grant"], || {});
+}
+
+#[test]
+fn a_program_with_privileges_cannot_be_rewritten() {
+    let run = Run::whole(&Canaries::GRANTS);
+    let programs = [("writable/setuid", 0o4700), ("writable/setgid", 0o2710)];
+    let mut arguments = vec!["privileged_programs", programs[0].0, programs[1].0];
+    let capable = run.write("capable", "text");
+    let path = std::ffi::CString::new(capable.to_str().unwrap()).unwrap();
+    // The second version of the attribute, with no capability in it.
+    let (name, value) = (c"security.capability".as_ptr(), [0x0200_0000_u32, 0, 0, 0, 0]);
+    // SAFETY: both strings are terminated, and the value has that size.
+    if unsafe { libc::setxattr(path.as_ptr(), name, value.as_ptr().cast(), 20, 0) } == 0 {
+        arguments.push("writable/capable");
+    } else {
+        skip("giving a file capabilities needs root");
+    }
+    holds(&run, &arguments, || {
+        for (name, mode) in programs.into_iter().chain([("writable/data", 0o2600)]) {
+            fs::set_permissions(run.write(name, "text"), Permissions::from_mode(mode)).unwrap();
+        }
+        fs::set_permissions(&capable, Permissions::from_mode(0o700)).unwrap();
+        fs::rename(&capable, run.path("writable/capable")).unwrap();
+    });
+}
+
+#[test]
+fn an_error_at_close_reaches_the_program() {
+    let library = c_program("gcc", "late_error.c", &["-shared", "-fPIC"]);
+    let run = Run::whole(&[&Canaries::GRANTS[..], &["--read", library.to_str().unwrap()]].concat());
+    holds(&run.env("LD_PRELOAD", library), &["closing"], || {});
+}
+
+#[test]
+fn whatever_is_mounted_below_sys_is_out_of_reach() {
+    let run = Run::native().env("BULKHEAD_CACHE", bulkhead_tests::cache());
+    let run = run.env("B", bulkhead_tests::bulkhead());
+    // In a mount namespace of its own, with an empty file system in the real one's place.
+    let script = "mount -t tmpfs none /sys && echo text >/sys/file && echo mounted &&
+                  $B exec --read /sys cat /sys/file 2>&1";
+    let text = run.output("unshare", &["--mount", "sh", "-c", script]).text();
+    match text.strip_prefix("mounted\n") {
+        Some(rest) => assert_eq!(rest, "cat: /sys/file: Permission denied\n"),
+        None => skip("mounting needs root"),
+    }
+}
+
+#[test]
+fn a_limit_on_file_size_binds_the_program_and_not_the_log() {
+    let run = Run::whole(&["--write", "out"]);
+    run.write("secret", "text");
+    let script = "trap '' XFSZ; ulimit -f 0; read a <secret; ulimit -f 1 || echo a >out || exit 9";
+    let outcome = run.output("dash", &["-c", script]);
+    assert_eq!((outcome.code(), fs::read(run.path("out")).unwrap()), (Some(9), vec![]));
+    assert!(outcome.log.events("denied").iter().any(|it| it["allow"] == "--read"), "{outcome}");
 }
 
 #[test]

@@ -40,6 +40,7 @@ fn coreutils() {
          sleep 0.01
          mkdir -p granted/a/b/c
          cp -a granted/text granted/a/b
+         cp granted/text /dev/stdout
          ln -s a/b granted/link
          mv granted/a/b/text granted/a/moved
          chmod -R go-rx granted/a
@@ -54,6 +55,15 @@ fn coreutils() {
          iconv -f UTF-8 -t ISO-8859-15 granted/text",
     );
     assert_eq!(pair.same("cat", &["granted/none"]).code(), Some(1));
+}
+
+#[test]
+#[ignore = "slow; `make test-full` runs it"]
+fn sync() {
+    for arguments in [&[][..], &["-f", "granted"]] {
+        let outcome = Pair::new(&[]).same("sync", arguments);
+        assert!(outcome.success().log.events("denied").is_empty(), "{outcome}");
+    }
 }
 
 #[test]

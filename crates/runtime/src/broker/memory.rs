@@ -112,6 +112,8 @@ impl Request<'_> {
             if_free(wanted.at)
         } else if wanted.flags & libc::MAP_FIXED != 0 {
             pages(wanted.at, wanted.len)
+        } else if wanted.flags & libc::MAP_32BIT != 0 && code.is_none() {
+            memory.find_room(wanted.len, 1 << 31)
         } else if let Some(code) = code {
             // A translation stays attached, so a library that was closed goes back to its place.
             let old = code.bias.get().and_then(|bias| if_free(bias.into()).ok());

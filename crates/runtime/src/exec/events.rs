@@ -111,11 +111,12 @@ impl Process {
             list.push([open.as_ref().map_or(absent, |open| number(&open.file) as u32), events]);
             held.push(open);
         }
-        let ready = wait(address(list.as_mut_ptr()))?;
+        // The kernel clears the results when a signal ends the wait, too.
+        let ready = wait(address(list.as_mut_ptr()));
         for (index, [_, events]) in (0..).zip(list) {
             window.write(place(index) + 4, events)?;
         }
-        Ok(ready)
+        ready
     }
 
     /// `mask` is the address of the host's copy, or zero.
@@ -125,7 +126,9 @@ impl Process {
         if (count as i32) < 0 {
             return fail(libc::EINVAL);
         }
-        let (count, places) = ((count as u32).min(MAX_WATCHED) as usize, [reads, writes, errors]);
+        // Programs give their limit on descriptors as the count, however short their sets are.
+        let (count, places) =
+            (self.files.room().min(count as u32 as usize), [reads, writes, errors]);
         let is_set = |set: &[u8], bit: usize| set[bit / 8] >> (bit % 8) & 1 != 0;
         let mut sets = [(); 3].map(|()| vec![0; count.div_ceil(8)]);
         let mut watched: Vec<(usize, usize, Arc<Open>)> = Vec::new();

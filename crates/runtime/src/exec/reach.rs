@@ -134,7 +134,7 @@ pub fn files(program: &mut Program) -> Result<Files, Error> {
     let terminals = terminals.filter_map(|(_, file)| path_of(file).ok());
     for path in named
         .chain(terminals)
-        .chain(["/dev/stdin", "/dev/stdout", "/dev/stderr"].map(PathBuf::from))
+        .chain(["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd"].map(PathBuf::from))
     {
         grants.reveal(&path);
     }

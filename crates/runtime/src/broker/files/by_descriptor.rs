@@ -33,6 +33,7 @@ impl Files {
             | libc::SYS_fsync
             | libc::SYS_ftruncate
             | libc::SYS_readahead
+            | libc::SYS_syncfs
             | libc::SYS_sync_file_range => forward(&[Descriptor, Value, Value, Value]),
             libc::SYS_sendfile => forward(&[Descriptor, Descriptor, Bytes(8), Value]),
             libc::SYS_copy_file_range | libc::SYS_splice => {
@@ -42,15 +43,15 @@ impl Files {
             libc::SYS_ioctl => self.ioctl(request),
 
             libc::SYS_close => {
-                let closed = lock(&self.descriptors).remove(a as u32, a as u32);
-                if closed.is_empty() { fail(libc::EBADF) } else { Ok(0) }
+                let entry = lock(&self.descriptors).remove(a as u32, a as u32).pop();
+                entry.map_or(fail(libc::EBADF), |entry| Ok(entry.close().map(|()| 0)?))
             }
             libc::SYS_close_range if c != 0 || a as u32 > b as u32 => fail(libc::EINVAL),
             libc::SYS_close_range => {
                 let _closed = lock(&self.descriptors).remove(a as u32, b as u32);
                 Ok(0)
             }
-            libc::SYS_dup => self.get(a).map_err(Into::into).and_then(|open| self.add(open, 0)),
+            libc::SYS_dup => self.get(a).map_err(Into::into).and_then(|it| self.add(it.copy()?, 0)),
             libc::SYS_dup2 => self.duplicate(a, b, 0),
             libc::SYS_dup3 if a as u32 == b as u32 => fail(libc::EINVAL),
             libc::SYS_dup3 => self.duplicate(a, b, c),
@@ -70,8 +71,8 @@ impl Files {
             return fail(libc::EBADF);
         }
         if old as u32 != new as u32 {
-            let closes = flags as i32 & libc::O_CLOEXEC != 0;
-            let _closed = lock(&self.descriptors).place(new as u32, open, closes);
+            let (copy, closes) = (open.copy()?, flags as i32 & libc::O_CLOEXEC != 0);
+            let _closed = lock(&self.descriptors).place(new as u32, copy, closes);
         }
         Ok((new as u32).into())
     }

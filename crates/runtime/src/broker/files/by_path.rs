@@ -8,6 +8,7 @@ use crate::broker::{Request, Served, deny, fail};
 use crate::sys::{self, address, lock};
 use libc::AT_EMPTY_PATH;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -112,6 +113,10 @@ impl Files {
         let open = match self.find(request, name)? {
             Found::Open(open) => open,
             Found::Path(lookup) => {
+                // `realpath` asks about each name on its way.
+                if ["/proc/self", "/proc/self/fd"].iter().any(|it| lookup.path == Path::new(it)) {
+                    return fail(libc::EINVAL);
+                }
                 let target = match resolve::descriptor(&lookup.path) {
                     Some(number) => Some(path_of(&self.get(number.into())?.file)?),
                     None if lookup.path == Path::new(OWN_PROGRAM) => self.grants.program.clone(),
@@ -146,7 +151,7 @@ impl Files {
 
     fn working_directory(&self, request: &Request, at: u64, room: u64) -> Served {
         let directory = self.directory(HERE)?;
-        if std::os::unix::fs::MetadataExt::nlink(&directory.file.metadata()?) == 0 {
+        if directory.file.metadata()?.nlink() == 0 {
             return fail(libc::ENOENT);
         }
         let path = host::text(path_of(&directory.file)?)?;
@@ -198,6 +203,13 @@ fn attribute(request: &Request, open: &Open, call: i64) -> Served {
     let is_settable = SETTABLE_ATTRIBUTES.iter().any(|start| name.as_bytes().starts_with(start));
     if call != libc::SYS_getxattr && !is_settable {
         return deny(libc::EPERM);
+    }
+    // An ACL sets the mode too, and would keep a setuid or setgid bit as it lets the file run.
+    if call == libc::SYS_setxattr && !name.as_bytes().starts_with(b"user.") {
+        let status = open.file.metadata()?;
+        if status.mode() & (libc::S_ISUID | libc::S_ISGID) != 0 && !status.is_dir() {
+            return deny(libc::EPERM);
+        }
     }
     let rest = [Fixed(address(name.as_ptr())), At(c, d), Fixed(d), Fixed(e)];
     on_pin(request, open, call, if call == libc::SYS_removexattr { &rest[..1] } else { &rest })

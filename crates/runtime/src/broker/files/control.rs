@@ -21,8 +21,8 @@ impl Files {
                 return fail(libc::EINVAL);
             }
             command @ (libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) => {
-                let closes = command == libc::F_DUPFD_CLOEXEC;
-                return Ok(lock(&self.descriptors).add(open, argument as u32, closes)?);
+                let (copy, closes) = (open.copy()?, command == libc::F_DUPFD_CLOEXEC);
+                return Ok(lock(&self.descriptors).add(copy, argument as u32, closes)?);
             }
             libc::F_GETFD => {
                 return Ok(lock(&self.descriptors).entry(number)?.closes_on_exec.into());

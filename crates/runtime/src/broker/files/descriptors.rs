@@ -1,13 +1,13 @@
 //! A window's descriptors. It names them by its own numbers, never by the host's.
 
-use super::{Access, path_of};
+use super::{Access, host, path_of};
 use crate::broker::{Refusal, Served};
 use crate::sys::{self, Errno};
 use std::fs::File;
 use std::sync::Arc;
 
 const BAD: Errno = Errno(libc::EBADF);
-/// Copies of a descriptor share the host's, so the kernel's limit does not bound them.
+/// The kernel's limit bounds how many there are, but not the numbers that the window chooses.
 const MAX_DESCRIPTORS: usize = 1 << 16;
 
 /// It stays open until the last call that uses it is done, so its number cannot be reused early.
@@ -20,6 +20,11 @@ pub struct Open {
 impl Open {
     pub fn new(file: File, access: Access) -> Arc<Self> {
         Arc::new(Self { file, access })
+    }
+
+    /// It has a host descriptor of its own, because `epoll` tells copies apart by their numbers.
+    pub fn copy(&self) -> sys::Result<Arc<Self>> {
+        Ok(Self::new(self.file.try_clone()?, self.access))
     }
 
     pub fn access(&self) -> Access {
@@ -42,6 +47,13 @@ pub struct Entry {
     pub closes_on_exec: bool,
 }
 
+impl Entry {
+    /// If a call is still using the file, that closes it.
+    pub fn close(self) -> sys::Result<()> {
+        Arc::into_inner(self.open).map_or(Ok(()), |open| host::close(open.file))
+    }
+}
+
 #[derive(Default)]
 pub struct Descriptors(Vec<Option<Entry>>);
 
@@ -60,6 +72,11 @@ impl Descriptors {
         let number = (least as usize..MAX_DESCRIPTORS).find(is_free).ok_or(Errno(libc::EMFILE))?;
         self.place(number as u32, open, closes_on_exec);
         Ok(number as u64)
+    }
+
+    /// The size that the kernel's table would have.
+    pub fn room(&self) -> usize {
+        self.0.len().next_power_of_two().max(64)
     }
 
     pub fn is_valid(number: u64) -> bool {

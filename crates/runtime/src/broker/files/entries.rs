@@ -4,7 +4,7 @@
 use super::open::PLAIN_MODE;
 use super::{Access, Files, HERE, Name, host, link_to, number, read_path};
 use crate::broker::{Refusal, Request, Served, deny, fail};
-use crate::sys::{self, address};
+use crate::sys::{self, address, lock};
 use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
@@ -13,11 +13,25 @@ use std::path::Path;
 pub struct Entry {
     pub directory: File,
     pub name: CString,
+    /// A link here would lead the same grant somewhere else on the next run.
+    is_grant: bool,
 }
 
 impl Entry {
     fn arguments(&self) -> [u64; 2] {
         [number(&self.directory), address(self.name.as_ptr())]
+    }
+
+    /// Checks that `file` may get this name.
+    fn admit(&self, file: &File) -> Served<()> {
+        if self.is_grant && file.metadata()?.is_symlink() { deny(libc::EPERM) } else { Ok(()) }
+    }
+
+    fn admit_from(&self, source: &Self) -> Served<()> {
+        if !self.is_grant {
+            return Ok(());
+        }
+        self.admit(&host::pin_entry(&source.directory, OsStr::from_bytes(source.name.as_bytes()))?)
     }
 }
 
@@ -44,6 +58,7 @@ impl Files {
             let follow = flags as i32 & libc::AT_SYMLINK_FOLLOW != 0;
             self.pin(request, if follow { name } else { name.unfollowed() }, Access::Change)
         };
+        let _placing = places_links(request).then(|| lock(&self.placing));
         Some(match request.number {
             libc::SYS_mkdir => call(new(HERE, a), libc::SYS_mkdirat, b),
             libc::SYS_mkdirat => call(new(a, b), libc::SYS_mkdirat, c),
@@ -66,7 +81,8 @@ impl Files {
     /// `path` is a real path.
     pub(super) fn entry(&self, path: &Path) -> Served<Entry> {
         let directory = self.grants.pin_parent(path)?;
-        Ok(Entry { directory, name: host::text(path.file_name().unwrap_or_default())? })
+        let name = host::text(path.file_name().unwrap_or_default())?;
+        Ok(Entry { directory, name, is_grant: !self.grants.is_below_change(path) })
     }
 
     fn find_entry(
@@ -108,10 +124,19 @@ fn is_rename(request: &Request) -> bool {
     [libc::SYS_rename, libc::SYS_renameat, libc::SYS_renameat2].contains(&request.number)
 }
 
+fn places_links(request: &Request) -> bool {
+    let makers = [libc::SYS_symlink, libc::SYS_symlinkat, libc::SYS_link, libc::SYS_linkat];
+    is_rename(request) || makers.contains(&request.number)
+}
+
 fn rename(from: Served<Entry>, to: Served<Entry>, flags: u64) -> Served {
     let (from, to) = (from?, to?);
     if flags as u32 & !(libc::RENAME_NOREPLACE | libc::RENAME_EXCHANGE) != 0 {
         return fail(libc::EINVAL);
+    }
+    to.admit_from(&from)?;
+    if flags as u32 & libc::RENAME_EXCHANGE != 0 {
+        from.admit_from(&to)?;
     }
     let ([a, b], [c, d]) = (from.arguments(), to.arguments());
     // SAFETY: the kernel only reads the names.
@@ -121,12 +146,16 @@ fn rename(from: Served<Entry>, to: Served<Entry>, flags: u64) -> Served {
 /// The target may be anything, since following it is judged like any other path.
 fn symlink(request: &Request, target: u64, entry: Served<Entry>) -> Served {
     let (target, entry) = (host::text(read_path(request, target)?)?, entry?);
+    if entry.is_grant {
+        return deny(libc::EPERM);
+    }
     let [directory, name] = entry.arguments();
     // SAFETY: the kernel only reads the target and the name.
     Ok(unsafe { sys::call(libc::SYS_symlinkat, &[address(target.as_ptr()), directory, name]) }?)
 }
 
 fn link(file: &File, entry: Entry) -> Served {
+    entry.admit(file)?;
     let (source, [directory, name]) = (link_to(file), entry.arguments());
     let arguments =
         [HERE, address(source.as_ptr()), directory, name, libc::AT_SYMLINK_FOLLOW as u64];

@@ -4,7 +4,7 @@
 //! a path, then judged by its spelling, and then opened by a call that follows no link. So a race
 //! or a mistake in the first step can make a request fail, but cannot lead outside the grants.
 
-use super::guard::Guard;
+use super::guard::{self, Guard};
 use super::resolve::{self, Lookup};
 use super::{Open, host};
 use crate::broker::{Refusal, Served, fail};
@@ -100,6 +100,11 @@ impl Grants {
         path.ancestors().filter_map(|tree| self.trees.get(tree)).max().copied()
     }
 
+    /// Whether `path` is inside a directory that may be changed, and not just granted by name.
+    pub(super) fn is_below_change(&self, path: &Path) -> bool {
+        path.parent().and_then(|parent| self.granted(parent)) == Some(Access::Change)
+    }
+
     /// Holds on to a file, so that the thing checked is the thing used.
     pub(super) fn pin(&self, lookup: &Lookup, wanted: Access) -> Served<Arc<Open>> {
         let path = &lookup.path;
@@ -116,7 +121,10 @@ impl Grants {
             granted = Some(Access::Read);
         }
         let granted = granted.or(self.ways.contains(path).then_some(Access::Look));
-        let most = self.guard.most(path, &file)?;
+        let mut most = self.guard.most(path, &file)?;
+        if granted.max(Some(wanted)) > Some(Access::Read) && guard::is_privileged(&file)? {
+            most = most.at_most(Access::Read);
+        }
         match granted.min(most.now) {
             Some(access) if access >= wanted => Ok(Open::new(file, access)),
             _ => Err(refusal((most.if_named >= Some(wanted)).then_some(wanted))),

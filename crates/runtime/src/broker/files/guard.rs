@@ -1,14 +1,14 @@
 //! Files that no grant reaches, because they lead round the window or are the host's own.
 
 use super::{Access, host};
-use crate::sys;
+use crate::sys::{self, address};
 use rustc_hash::FxHashMap;
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 /// File systems whose files are controls of the kernel, or views of memory.
-const KERNEL_FILE_SYSTEMS: [u32; 17] = [
+const KERNEL_FILE_SYSTEMS: [u32; 22] = [
     0x0000_9fa0, // proc
     0x6265_6572, // sysfs
     0x6462_6720, // debugfs
@@ -26,6 +26,11 @@ const KERNEL_FILE_SYSTEMS: [u32; 17] = [
     0x6573_5543, // fusectl
     0x0765_5821, // resctrl
     0x6e73_6673, // nsfs
+    0x1980_0202, // mqueue
+    0x6e66_7364, // nfsd
+    0x6759_6969, // rpc_pipefs
+    0x6c6f_6f70, // binder
+    0xabba_1974, // xenfs
 ];
 
 /// The parts of those that only describe the machine. They can be granted for reading.
@@ -61,6 +66,28 @@ pub struct Most {
     pub if_named: Option<Access>,
 }
 
+impl Most {
+    pub fn at_most(self, access: Access) -> Self {
+        Self { now: self.now.min(Some(access)), if_named: self.if_named.min(Some(access)) }
+    }
+}
+
+/// Whether it is a program that runs with more than its user's rights. Those would outlast root's
+/// writes, and anyone's through a shared mapping.
+pub fn is_privileged(file: &File) -> sys::Result<bool> {
+    let status = file.metadata()?;
+    let has = |bits| status.mode() & bits == bits;
+    let has_capabilities = || {
+        let link = host::link_to(file);
+        let arguments = [address(link.as_ptr()), address(c"security.capability".as_ptr())];
+        // SAFETY: the kernel only reads the path and the name, since there is no room for a value.
+        unsafe { sys::call(libc::SYS_getxattr, &arguments) }.is_ok()
+    };
+    Ok(status.is_file()
+        && status.mode() & 0o111 != 0
+        && (has(libc::S_ISUID) || has(libc::S_ISGID | libc::S_IXGRP) || has_capabilities()))
+}
+
 fn identity(status: &Metadata) -> Identity {
     (status.dev(), status.ino())
 }
@@ -84,7 +111,9 @@ impl Guard {
 
     pub fn most(&self, path: &Path, file: &File) -> sys::Result<Most> {
         let status = file.metadata()?;
-        let most = if KERNEL_FILE_SYSTEMS.contains(&host::file_system(file)?) {
+        // No list of file systems is whole, so whatever is mounted below these counts as one.
+        let is_kernels = ["/proc", "/sys"].iter().any(|tree| path.starts_with(tree));
+        let most = if is_kernels || KERNEL_FILE_SYSTEMS.contains(&host::file_system(file)?) {
             let describes = DESCRIPTIONS.iter().any(|part| path.starts_with(part));
             let is_top = path.parent() == Some(Path::new("/"));
             if describes { Some(Access::Read) } else { is_top.then_some(Access::Look) }

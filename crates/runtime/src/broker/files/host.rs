@@ -3,7 +3,7 @@
 use crate::sys::{self, Errno, address};
 use std::ffi::{CString, OsStr};
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -40,10 +40,21 @@ pub fn number(file: &File) -> u64 {
     file.as_raw_fd() as u64
 }
 
-pub fn is_writable(file: &File) -> bool {
+/// The flags that it was opened with.
+pub fn flags(file: &File) -> sys::Result<i32> {
     // SAFETY: it takes no pointer.
-    let flags = unsafe { sys::call(libc::SYS_fcntl, &[number(file), libc::F_GETFL as u64]) };
-    flags.is_ok_and(|flags| flags as i32 & libc::O_ACCMODE != libc::O_RDONLY)
+    unsafe { sys::call(libc::SYS_fcntl, &[number(file), libc::F_GETFL as u64]) }.map(|it| it as i32)
+}
+
+pub fn is_writable(file: &File) -> bool {
+    flags(file).is_ok_and(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY)
+}
+
+/// Some file systems report a failed write only here.
+pub fn close(file: File) -> sys::Result<()> {
+    // SAFETY: the descriptor has no other owner.
+    let is_closed = unsafe { libc::close(file.into_raw_fd()) } == 0;
+    if is_closed { Ok(()) } else { Err(std::io::Error::last_os_error().into()) }
 }
 
 /// A path that leads to the very file. `/proc/self` has none once the first thread has ended.

@@ -1,7 +1,7 @@
 //! Files for a window: what it was granted, and the descriptors that it holds.
 //!
 //! Nothing here changes the process's own descriptors or working directory, and no lock is held
-//! while a call blocks.
+//! while a call waits for another thread or process.
 
 mod by_descriptor;
 mod by_path;
@@ -36,6 +36,8 @@ pub struct Files {
     descriptors: Mutex<Descriptors>,
     /// The working directory, unless there is none that can be reached.
     directory: Mutex<Option<Arc<Open>>>,
+    /// Held by each call that can put a link at a name, so that a rename moves what it checked.
+    placing: Mutex<()>,
 }
 
 /// A path as a call gives it.
@@ -73,7 +75,8 @@ impl Files {
             grants.reveal(&path);
             host::pin(&path).ok().map(|file| Open::new(file, Access::Look))
         });
-        Self { grants, descriptors: Mutex::default(), directory: Mutex::new(directory) }
+        let (descriptors, placing) = Default::default();
+        Self { grants, descriptors, directory: Mutex::new(directory), placing }
     }
 
     /// Gives the window a file that is open already, under a number of the caller's choice.
@@ -91,6 +94,11 @@ impl Files {
 
     pub fn get(&self, number: u64) -> sys::Result<Arc<Open>> {
         lock(&self.descriptors).get(number)
+    }
+
+    /// No descriptor has this number, or a higher one.
+    pub fn room(&self) -> usize {
+        lock(&self.descriptors).room()
     }
 
     /// Gives the window a new descriptor. Of `flags`, only `O_CLOEXEC` counts.

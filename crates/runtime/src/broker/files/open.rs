@@ -2,7 +2,7 @@
 
 use super::resolve::{Lookup, OWN_MAPS};
 use super::{Access, Files, Found, Name, Open, host, read_path};
-use crate::broker::{Refusal, Request, Served, fail, restart};
+use crate::broker::{Refusal, Request, Served, deny, fail, restart};
 use crate::sys::{self, Errno, address};
 use libc::{O_ACCMODE, O_CLOEXEC, O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH, O_RDONLY};
 use std::ffi::CStr;
@@ -26,8 +26,7 @@ impl Files {
         }
         let follow = flags & O_NOFOLLOW == 0 && !is_exclusive(flags);
         let open = match self.find(request, if follow { name } else { name.unfollowed() })? {
-            // Opening it anew could give more than the descriptor has.
-            Found::Open(open) => open,
+            Found::Open(open) => reopen(&open, flags)?,
             Found::Path(lookup) if lookup.path == Path::new(OWN_MAPS) => own_maps(request)?,
             Found::Path(mut lookup) => {
                 lookup.is_directory |= flags & O_DIRECTORY != 0;
@@ -78,6 +77,20 @@ impl Files {
         let file = open_at(super::HERE, &host::link_to(&pinned.file), flags & PASSED_FLAGS, mode)?;
         Ok(Open::new(file, pinned.access()))
     }
+}
+
+/// `/dev/fd/N` gives a copy, because opening the file anew could give more than the descriptor has.
+fn reopen(open: &Open, flags: i32) -> Served<Arc<Open>> {
+    if flags & O_DIRECTORY != 0 && !open.file.metadata()?.is_dir() {
+        return fail(libc::ENOTDIR);
+    }
+    let held = host::flags(&open.file)?;
+    // Programs ask for `O_RDWR` on an output that they never read.
+    let useless = if flags & O_ACCMODE == O_RDONLY { libc::O_WRONLY } else { O_RDONLY };
+    if flags & O_PATH == 0 && (held & O_PATH != 0 || held & O_ACCMODE == useless) {
+        return deny(libc::EACCES);
+    }
+    Ok(open.copy()?)
 }
 
 fn is_exclusive(flags: i32) -> bool {
