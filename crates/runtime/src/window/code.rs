@@ -127,7 +127,7 @@ impl CodeSpace {
         NonZeroU64::new(self.code_base() + u64::from(self.entry(address)?)).map(Target)
     }
 
-    /// A way in that faults at once, because nothing is ever attached at address zero.
+    /// A way in that faults at once, because an image's code lies above its stock addresses.
     pub fn dead_end(&self) -> Option<Target> {
         NonZeroU64::new(self.code_base()).map(Target)
     }
@@ -201,6 +201,63 @@ fn doors() -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const TEXT: Range<u32> = 0x1000..0x3000;
+    const CASES: u32 = 0x4000;
+    const CODE: Range<u32> = 0x5000..0x6000;
+
+    /// It has a gap between its stock addresses and its cases.
+    fn with_cases() -> Translation {
+        let entries = [(TEXT.start, 1), (TEXT.end - 1, 2)];
+        let bytes = image::build_with_cases(TEXT, CODE.start, &[], entries, &[None, Some(3)]);
+        Translation::from_bytes(&bytes, "cases").unwrap()
+    }
+
+    #[test]
+    fn every_lookup_ends_at_an_entry_or_faults() {
+        let space = CodeSpace::new().unwrap();
+        assert_eq!((space.table_base(), space.code_base() as u32), (4 * space.code_base(), 0));
+        let (mut code, mut table) = (space.code.accessible(), space.table.accessible());
+        let highest = u32::MAX - PAGE + 1 - CODE.end;
+        for bias in [0x10_0000, 1 << 31, highest] {
+            space.attach("cases", &with_cases(), bias).unwrap();
+            let place = |range: Range<u32>, scale: u64| {
+                scale * u64::from(bias + range.start)..scale * u64::from(bias + range.end)
+            };
+            code.push((place(CODE, 1), "r-x".into()));
+            table.extend([TEXT, CASES..CODE.start].map(|part| (place(part, 4), "r--".into())));
+
+            // The second form of lookup, which adds in 64 bits.
+            let landing = |address: u32| {
+                let index = space.code_base() + u64::from(bias + address);
+                let landing = index + copy::load::<4>(4 * index).unwrap();
+                let target = space.target(bias + address).map(Target::address);
+                assert_eq!(target.unwrap_or(index), landing);
+                target.map(|target| {
+                    (address, target - space.code_base() - u64::from(bias + CODE.start))
+                })
+            };
+            let found: Vec<_> = TEXT.chain(CASES..CODE.start).filter_map(landing).collect();
+            assert_eq!(found, [(TEXT.start, 1), (TEXT.end - 1, 2), (CASES + 1, 3)]);
+        }
+        assert_eq!((space.code.accessible(), space.table.accessible()), (code, table));
+    }
+
+    #[test]
+    fn no_module_overlaps_another_or_passes_the_end() {
+        let (space, image) = (CodeSpace::new().unwrap(), with_cases());
+        let attaches = |bias: u32| space.attach("cases", &image, bias).is_ok();
+        let (first, len) = (0x10_0000, CODE.end - TEXT.start);
+        assert!(attaches(first));
+        // Code at another's stock addresses or cases could be entered anywhere, by a zero entry.
+        assert!(!(first - len + PAGE..first + len).step_by(PAGE as usize).any(attaches));
+        assert!(attaches(first - len) && attaches(first + len));
+        assert!(
+            ![2 * first + 1, CODE.end.wrapping_neg(), PAGE.wrapping_neg()]
+                .into_iter()
+                .any(attaches)
+        );
+    }
 
     #[test]
     fn a_loader_cannot_attach_without_end() {

@@ -89,7 +89,10 @@ impl Memory {
         file: Option<(i32, u64)>,
     ) -> sys::Result<()> {
         let kind = if protection & libc::PROT_WRITE == 0 { Kind::Free } else { Kind::Charged };
-        self.map_as(window, range, protection, kind, file)
+        match file {
+            Some(file) => self.map_file_as(window, range, protection, kind, 0, file),
+            None => self.map_as(window, range, protection, kind),
+        }
     }
 
     fn map_as(
@@ -98,11 +101,10 @@ impl Memory {
         range: Range<u32>,
         protection: i32,
         kind: Kind,
-        file: Option<(i32, u64)>,
     ) -> sys::Result<()> {
         let protection = protection & READ_WRITE;
         self.admit(&range, kind)?;
-        window.reservation.map(range.start.into(), range.len() as u64, protection, file)?;
+        window.reservation.map(range.start.into(), range.len() as u64, protection, None)?;
         self.regions.set(range, Some((protection, kind)));
         Ok(())
     }
@@ -116,10 +118,22 @@ impl Memory {
         sharing: i32,
         file: (i32, u64),
     ) -> sys::Result<()> {
+        self.map_file_as(window, range, protection, Kind::File, sharing, file)
+    }
+
+    fn map_file_as(
+        &mut self,
+        window: &Window,
+        range: Range<u32>,
+        protection: i32,
+        kind: Kind,
+        sharing: i32,
+        file: (i32, u64),
+    ) -> sys::Result<()> {
         let (protection, len) = (protection & READ_WRITE, range.len() as u64);
-        self.admit(&range, Kind::File)?;
-        window.reservation.map_with(range.start.into(), len, protection, sharing, Some(file))?;
-        self.regions.set(range, Some((protection, Kind::File)));
+        self.admit(&range, kind)?;
+        window.reservation.map_file(range.start.into(), len, protection, sharing, file)?;
+        self.regions.set_file(range, protection, kind);
         Ok(())
     }
 
@@ -161,7 +175,7 @@ impl Memory {
         let room = self.find_room((len + SCRATCH_GAP + PAGE).into(), u32::MAX)?;
         self.map(window, room.clone(), libc::PROT_NONE, None)?;
         let range = room.start + SCRATCH_GAP..room.end - PAGE;
-        self.map_as(window, range.clone(), READ_WRITE, Kind::Scratch, None)?;
+        self.map_as(window, range.clone(), READ_WRITE, Kind::Scratch)?;
         Ok(range)
     }
 
@@ -202,7 +216,7 @@ impl Memory {
         self.admit(&range, kind)?;
         let protected = window.set_protection(&range, protection);
         // A failure can leave part of the range changed, so it is charged either way.
-        if were_written {
+        if were_written || self.regions.within(range.clone()).any(|part| part.has_file) {
             self.regions.change(range, protection, kind);
         } else {
             self.regions.set(range, Some((protection, kind)));
@@ -250,5 +264,25 @@ impl Window {
         let start = self.base() + u64::from(range.start);
         // SAFETY: a 32-bit range lies inside the window, where Rust owns nothing.
         unsafe { sys::call(number, &[start, range.len() as u64, argument as u64]) }.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::fd::AsRawFd;
+
+    #[test]
+    fn each_of_the_kernels_mappings_counts_against_the_limit() {
+        let (window, mut memory) = (Window::reserve().unwrap(), Memory::new(None, 0));
+        let file = std::fs::File::open("/proc/self/exe").unwrap();
+        let all = MAPPABLE.start..MAPPABLE.start + 60 * PAGE;
+        for at in all.clone().step_by(PAGE as usize) {
+            let file = (!at.is_multiple_of(3 * PAGE)).then_some((file.as_raw_fd(), 0));
+            memory.map(&window, at..at + PAGE, libc::PROT_READ, file).unwrap();
+        }
+        assert_eq!([memory.mappings().count(), window.reservation.accessible().len()], [60; 2]);
+        memory.protect(&window, all, READ_WRITE).unwrap();
+        assert_eq!([memory.mappings().count(), window.reservation.accessible().len()], [60; 2]);
     }
 }

@@ -24,10 +24,12 @@ pub struct Region {
     pub range: Range<u32>,
     pub protection: i32,
     pub kind: Kind,
+    pub has_file: bool,
 }
 
 /// Sorted and disjoint. The kernel joins fresh pages to a neighbour, but need not join two mappings
-/// that have both been written. Regions do the same, so that their number bounds the kernel's.
+/// that have both been written, or a file's to any other. Regions do the same, so that their number
+/// bounds the kernel's.
 pub struct Regions(Vec<Region>);
 
 impl Regions {
@@ -76,15 +78,22 @@ impl Regions {
         self.0.drain(indexes);
         let Some((protection, kind)) = mapping else { return };
         let joins = |region: &&mut Region| {
-            (region.protection, region.kind) == (protection, kind)
+            (region.protection, region.kind, region.has_file) == (protection, kind, false)
                 && (region.range.end == range.start || region.range.start == range.end)
         };
         match self.0[place.saturating_sub(1)..].iter_mut().take(2).find(joins) {
             Some(Region { range: old, .. }) => {
                 *old = old.start.min(range.start)..old.end.max(range.end)
             }
-            None => self.0.insert(place, Region { range, protection, kind }),
+            None => self.0.insert(place, Region { range, protection, kind, has_file: false }),
         }
+    }
+
+    /// Records `range` as pages of a file.
+    pub fn set_file(&mut self, range: Range<u32>, protection: i32, kind: Kind) {
+        self.set(range.clone(), None);
+        let place = self.indexes(&range).start;
+        self.0.insert(place, Region { range, protection, kind, has_file: true });
     }
 
     /// Records a change to pages that keep their contents, and so their boundaries.
