@@ -2,7 +2,7 @@
 
 mod common;
 
-use bulkhead_abi::image::Image;
+use bulkhead_abi::image::{self, HEADER_OFFSET, Image};
 use common::{Site, exits, refuses};
 use std::fs;
 use std::io::Write;
@@ -33,6 +33,18 @@ fn a_changed_image_is_rejected_with_the_rule_and_the_offset() {
         assert!(stdout.starts_with(&verdict) && stdout.contains("\ngood: verified"), "{stdout}");
         assert!(stdout.ends_with("1 verified (0 with traps), 1 rejected, 0 not checked\n"));
     }
+}
+
+#[test]
+fn an_image_cannot_hide_behind_a_library() {
+    let site = Site::with_library();
+    let mut both = fs::read(site.path(LIBRARY)).unwrap();
+    let header = &image::build(0x1000..0x2000, 0x2000, &[], [])[HEADER_OFFSET..][..28];
+    both[HEADER_OFFSET..][..header.len()].copy_from_slice(header);
+    both.resize(both.len().max(0x6000), 0);
+    assert!(Image::parse(&both).is_some());
+    site.write("both", both);
+    assert!(exits(1, &mut site.bulkhead("verify both")).0.starts_with("both: rejected: rule "));
 }
 
 #[test]

@@ -92,11 +92,11 @@ fn check(path: &Path, args: &Args, summary: &mut Summary) -> Result<String> {
     Ok(format!("{verdict}, {} traps\n{list}", traps.len()))
 }
 
-/// `None` for what can only be an image.
+/// `None` for an image. One that also passes for a library is still an image to the runtime.
 fn translate(file: &MappedFile) -> Result<Option<Translation>> {
     match Elf::parse(file.bytes()) {
+        _ if image::has_magic(file.bytes()) => Ok(None),
         Err(Error::NotElf) => Ok(None),
-        Err(_) if image::has_magic(file.bytes()) => Ok(None),
         Err(error) => Err(error.at(&file.path).into()),
         Ok(_) => bulkhead_translate::translate(file.bytes())
             .map(Some)
