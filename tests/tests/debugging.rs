@@ -119,7 +119,8 @@ fn another_users_code_is_a_sealed_copy_unless_they_profile_it() {
         let run = run.env("BULKHEAD_PROFILE", setting);
         let Some(report) = profile(&run, &launcher, command.to_str().unwrap()) else { return };
         assert_eq!(names_the_checksum(&report), setting == "1", "{report}");
-        assert_eq!(report.contains("memfd:bulkhead-code"), setting == "0", "{report}");
+        // The gate's own code is always a sealed copy, and now and then a sample falls in it.
+        assert!(report.contains("memfd:bulkhead-code") || setting == "1", "{report}");
     }
 }
 
