@@ -1,4 +1,23 @@
-//! Accepts or rejects translated code. `docs/verifier.md` has the rules and why they suffice.
+//! Accepts or rejects translated code. `docs/verifier.md` has each rule, the argument in full, and
+//! what the runtime must do for it to hold.
+//!
+//! # The invariant
+//!
+//! Between any two instructions of accepted code:
+//!
+//! 1. `rip` is at a checked instruction, reached from the start of its sequence, or it is about to
+//!    fault or leave. Direct branches and table entries lead only to such starts, and every other
+//!    jump takes its target from the table.
+//! 2. `rsp` is in the window or its guards. It is set only from a confined value, and each small
+//!    step is probed before the next.
+//! 3. The pointer and target slots hold only confined values.
+//! 4. The host's MXCSR modes are in force, or saved in their slot.
+//! 5. The segment bases, the other slots, the code and the table do not change: no allowed
+//!    instruction writes them.
+//!
+//! An access is a 32-bit offset from GS, lies near `rsp`, or goes through a register that was just
+//! confined. So it lands in the window or its guards, or else on a slot or a table entry. No checked
+//! value passes through the window, so other threads cannot break this, nor can a signal.
 
 #![forbid(unsafe_code)]
 

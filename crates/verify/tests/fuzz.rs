@@ -13,7 +13,8 @@ const PROGRAM: &str = "
     mov esi, esi; add rsi, fs:[WINDOW]; mov fs:[POINTER], edi; mov rdi, fs:[POINTER]; rep movsb
     vpcmpub k1, ymm16, gs:[eax+32], 1; kmovd eax, k1; vpsrlq zmm0, [rsp+64], 1; fld1; jz 1b
     lea eax, [rbp-8]; add rax, fs:[WINDOW]; mov rsp, rax; mov rax, fs:[CANARY]
-    lookup rbx, ebx; mov fs:[TARGET], rbx; pop rcx; lookup rcx, ecx; jmp rcx";
+    lookup rbx, ebx; mov fs:[TARGET], rbx; pop rcx; lookup rcx, ecx; jmp rcx
+    index r9, r9d; mov edx, [r9*4]; add r9, rdx; jmp r9";
 
 #[test]
 fn damaged_images_never_panic() {

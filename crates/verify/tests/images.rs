@@ -2,7 +2,7 @@
 
 mod support;
 
-use bulkhead_abi::image::{FILL, HEADER_OFFSET, Image, build_with_cases};
+use bulkhead_abi::image::{FILL, HEADER_OFFSET, Image, MAX_ADDRESS, build_with_cases};
 use bulkhead_abi::layout::PAGE;
 use bulkhead_verify::{Rejection, Rule, verify};
 use support::{CODE_START, TEXT, assemble, image, verdict};
@@ -29,6 +29,35 @@ fn nothing_succeeds_unchecked() {
     for bytes in [&[], &whole[1..], cut, &no_code, &no_table, &half_a_page, &code_over_text] {
         assert_eq!(verify(bytes).unwrap_err(), Rejection { rule: Rule::Header, offset: 0 });
     }
+}
+
+#[test]
+fn no_header_wraps_or_overlaps() {
+    // The stock code's start and length, the code's, and the cases' length, in pages.
+    let accepts = |pages: [u32; 5], change: fn(&mut [u32; 5])| {
+        let mut fields = pages.map(|count| count * PAGE);
+        change(&mut fields);
+        let mut bytes = image(&[], &[]);
+        bytes.resize(32 * CODE, 0);
+        let fields = fields.map(u32::to_le_bytes);
+        bytes[HEADER_OFFSET + 8..][..20].copy_from_slice(fields.as_flattened());
+        verify(&bytes).inspect_err(|error| assert_eq!(error.rule, Rule::Header)).is_ok()
+    };
+    let (top, last) = (MAX_ADDRESS / PAGE, u32::MAX / PAGE);
+    for pages in [[0, 1, 1, 1, 0], [1, 1, 3, 1, 1], [top - 3, 1, top - 1, 1, 1]] {
+        assert!(accepts(pages, |_| {}), "{pages:?}");
+    }
+    let overlapping = [[1, 1, 3, 1, 2], [1, 2, 3, 1, 1], [4, 1, 3, 1, 0]];
+    let wrapping = [[0, 1, 1, 1, 2], [last, 1, 3, 1, 0], [1, 1, last, 1, 0]];
+    let too_high = [[1, 1, top, 1, 0], [1, 1, top - 1, 2, 0]];
+    for pages in [&overlapping[..], &wrapping, &too_high].concat() {
+        assert!(!accepts(pages, |_| {}), "{pages:?}");
+    }
+    // Whole pages are mapped, so the rest of a part's last page would go unchecked.
+    assert!(!accepts([1, 1, 5, 1, 1], |fields| fields[0] += 32));
+    assert!(!accepts([1, 1, 5, 1, 1], |fields| fields[1] -= 32));
+    assert!(!accepts([1, 1, 5, 1, 1], |fields| fields[2] += 32));
+    assert!(!accepts([1, 1, 5, 1, 1], |fields| fields[4] -= 32));
 }
 
 #[test]
@@ -86,6 +115,7 @@ fn entries_lead_only_to_the_start_of_an_instruction_or_sequence() {
         "lookup r9, r9d; mov fs:[TARGET], r9",
         "mov eax, ebp; add rax, fs:[WINDOW]; mov rsp, rax",
         "mov rsi, fs:[POINTER]; mov fs:[POINTER], edi; mov rdi, fs:[POINTER]; rep movsb",
+        "unless_saved 1f; save; 1: ldmxcsr [rsp]",
     ];
     for code in parts.map(assemble) {
         let end = code.len() as u32;
@@ -127,6 +157,10 @@ fn cases_are_checked_as_the_other_entries_are() {
     for case in [1, PAGE] {
         assert_eq!(verdict(&with(CODE_START, case)), Err((Rule::TableEntry, CODE + 4)));
     }
+    // In 64 bits, an entry that leads downwards would carry into the next 4 GiB.
+    let mut downwards = with(CODE_START, 0);
+    downwards[TABLE..][..4].copy_from_slice(&u32::MAX.to_le_bytes());
+    assert_eq!(verdict(&downwards), Err((Rule::TableEntry, CODE)));
     // The cases would share their addresses with the stock code.
     assert_eq!(verify(&with(TEXT.end, 0)).unwrap_err().rule, Rule::Header);
 }
