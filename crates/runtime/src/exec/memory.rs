@@ -12,6 +12,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 /// A request for this many bytes would fail natively too.
 const ABSURD: u64 = 1 << 40;
+const EXECUTABLE_STACK: i32 = libc::PROT_GROWSDOWN | libc::PROT_EXEC;
 const ZERO_DEVICE: u64 = libc::makedev(1, 5);
 
 impl Process {
@@ -26,7 +27,7 @@ impl Process {
             }
             // glibc asks for executable stacks if any file lacks the note that it needs none, and
             // gives up if refused. Few files do need one.
-            libc::SYS_mprotect if third as i32 & libc::PROT_GROWSDOWN != 0 => Ok(0),
+            libc::SYS_mprotect if third as i32 & EXECUTABLE_STACK == EXECUTABLE_STACK => Ok(0),
             libc::SYS_mprotect if third as i32 & libc::PROT_EXEC != 0 && self.is_stack(at) => {
                 let protected = pages(at, len).and_then(|range| {
                     self.sandbox.memory().protect(&self.sandbox.window, range, third as i32)
@@ -98,6 +99,10 @@ impl Process {
             return fail(libc::ENODEV);
         }
         let sharing = if wanted.is_library() { 0 } else { wanted.flags & libc::MAP_SHARED };
+        // The flag is not passed on, and the program would take its stores for durable.
+        if sharing != 0 && wanted.flags & libc::MAP_SYNC != 0 {
+            return fail(libc::EOPNOTSUPP);
+        }
         rehearse(wanted, sharing, &open.file)?;
         if wanted.is_library() {
             return self.libraries.map(request, &open.file, |it| self.reports.note(it));
