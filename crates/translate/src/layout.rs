@@ -11,8 +11,9 @@ pub const TOO_MUCH_CODE: Error = Error::TooLarge("its translated code would reac
 
 const ALIGNMENT: usize = 16;
 const SHORT_JUMP: usize = 2;
-/// Each round shortens the jumps that the last brought within reach. Few are left after these.
-const ROUNDS: usize = 4;
+const SHORT_REACH: usize = 127;
+/// Skylake does not cache the decoding of a line this long if a branch crosses or touches its end.
+const LINE: usize = 32;
 
 /// Code, less the parts whose size depends on addresses.
 #[derive(Default)]
@@ -40,6 +41,12 @@ pub enum Gap {
         target: u32,
     },
     Padding,
+    /// Padding before a tight loop, which ends with the jump at this label.
+    Loop {
+        last: u32,
+    },
+    /// Empty. What follows runs as one with the next gap's jump.
+    Fusion,
 }
 
 /// A place in a [`Draft`], as the number of bytes and gaps before it.
@@ -106,7 +113,7 @@ pub fn lay_out(program: &Program, listing: &Listing, draft: &Draft) -> Result<Ve
         match gap {
             Gap::Jump { condition, target } => jump(&mut code, condition, size, to(target)),
             Gap::LongJump { target } => jump(&mut code, ConditionCode::None, size, to(target)),
-            Gap::Padding => pad(&mut code, size),
+            Gap::Padding | Gap::Loop { .. } | Gap::Fusion => pad(&mut code, size),
         }
     }
     code.extend_from_slice(&draft.bytes[copied..]);
@@ -125,33 +132,79 @@ pub fn lay_out(program: &Program, listing: &Listing, draft: &Draft) -> Result<Ve
     Ok(image::build_with_cases(program.text.clone(), code_start, &code, entries, &cases))
 }
 
-/// Starts with every gap at its largest. Gaps only shrink, so a jump within reach stays so.
+/// Starts with every jump short, and lengthens those that do not reach.
 fn choose_sizes(draft: &Draft) -> Vec<usize> {
-    let largest = |(_, gap): &(u32, Gap)| match gap {
-        Gap::Jump { condition: ConditionCode::None, .. } | Gap::LongJump { .. } => 5,
-        Gap::Jump { .. } => 6,
-        Gap::Padding => ALIGNMENT - 1,
+    let smallest = |(_, gap): &(u32, Gap)| match gap {
+        Gap::Jump { .. } => SHORT_JUMP,
+        Gap::LongJump { .. } => 5,
+        Gap::Padding | Gap::Loop { .. } | Gap::Fusion => 0,
     };
-    let mut sizes: Vec<usize> = draft.gaps.iter().map(largest).collect();
-    for _ in 0..ROUNDS {
+    let mut sizes: Vec<usize> = draft.gaps.iter().map(smallest).collect();
+    // Each round moves the code, which may put other jumps out of reach. A growing margin ends that.
+    for margin in [0, 0, 0, 2, 4, 8, 16, 32, 64, usize::MAX] {
+        choose_padding(draft, &mut sizes);
         let shifts = Shifts::new(&sizes);
+        let mut is_settled = true;
+        let mut lengthened = sizes.clone();
         for (index, &(bytes, gap)) in draft.gaps.iter().enumerate() {
-            let Gap::Jump { target, .. } = gap else { continue };
+            let (Gap::Jump { condition, target }, SHORT_JUMP) = (gap, sizes[index]) else {
+                continue;
+            };
             let end = shifts.offset(Position { bytes, gaps: index as u32 + 1 });
-            let distance = shifts.offset(draft.labels[target as usize]) as isize - end as isize;
-            if i8::try_from(distance).is_ok() {
-                sizes[index] = SHORT_JUMP;
+            let distance = shifts.offset(draft.labels[target as usize]).abs_diff(end);
+            is_settled &= distance <= SHORT_REACH;
+            if distance.saturating_add(margin) > SHORT_REACH {
+                lengthened[index] = if condition == ConditionCode::None { 5 } else { 6 };
             }
         }
-    }
-    let mut shift = 0;
-    for (&(at, gap), size) in draft.gaps.iter().zip(&mut sizes) {
-        if let Gap::Padding = gap {
-            *size = (at as usize + shift).wrapping_neg() % ALIGNMENT;
+        if is_settled {
+            return sizes;
         }
-        shift += *size;
+        sizes = lengthened;
     }
+    choose_padding(draft, &mut sizes);
     sizes
+}
+
+fn choose_padding(draft: &Draft, sizes: &mut [usize]) {
+    let mut shift = 0;
+    for (index, &(at, gap)) in draft.gaps.iter().enumerate() {
+        let offset = at as usize + shift;
+        let aligning = offset.wrapping_neg() % ALIGNMENT;
+        match gap {
+            Gap::Padding => sizes[index] = aligning,
+            Gap::Loop { last } => {
+                let inside =
+                    index + 1..draft.gaps.len().min(draft.labels[last as usize].gaps as usize + 1);
+                let cost = |size: &usize| {
+                    slow_branches(&draft.gaps[inside.clone()], &sizes[inside.clone()], shift + size)
+                };
+                let is_fine = cost(&aligning) == 0;
+                let others = 0..if is_fine { 0 } else { ALIGNMENT };
+                sizes[index] = [aligning].into_iter().chain(others).min_by_key(cost).unwrap_or(0);
+            }
+            _ => {}
+        }
+        shift += sizes[index];
+    }
+}
+
+/// How many jumps, before any further padding, cross or touch the end of a [`LINE`].
+fn slow_branches(gaps: &[(u32, Gap)], sizes: &[usize], mut shift: usize) -> usize {
+    let (mut count, mut fusion) = (0, None);
+    for (&(at, gap), size) in gaps.iter().zip(sizes) {
+        let offset = at as usize + shift;
+        match gap {
+            Gap::Padding | Gap::Loop { .. } => break,
+            Gap::Fusion => fusion = Some(offset),
+            _ => {
+                count +=
+                    usize::from(fusion.take().unwrap_or(offset) / LINE != (offset + size) / LINE)
+            }
+        }
+        shift += size;
+    }
+    count
 }
 
 fn jump(code: &mut Vec<u8>, condition: ConditionCode, size: usize, distance: i32) {

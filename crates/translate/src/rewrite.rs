@@ -15,11 +15,13 @@ macro_rules! emit {
     }};
 }
 
+mod align;
 mod bind;
 mod branch;
 mod check;
 mod emitter;
 mod emulate;
+mod inline;
 mod lanes;
 mod memory;
 mod stack;
@@ -40,6 +42,7 @@ use emitter::Emitter;
 use iced_x86::{
     Code, ConditionCode, FlowControl, Instruction, Mnemonic, Register, RoundingControl,
 };
+use inline::Inliner;
 
 pub fn rewrite(
     program: &Program,
@@ -49,18 +52,27 @@ pub fn rewrite(
     live: &[Live],
     options: Options,
 ) -> Result<(Draft, Vec<Trap>), Error> {
-    let aligned = aligned(hints, listing);
+    let padding = align::padding(hints, listing);
+
     let mut out = Emitter::new(program.is_fixed, listing.instructions.len());
     let guards = Guards::plan(&mut out, hints, listing);
+    let mut inliner = Inliner::new(hints, listing, live, &guards);
     let switches = switch::plan(&mut out, program, listing, jumps, live);
     let mut traps = Vec::new();
     for (at, stock) in listing.instructions.iter().enumerate() {
         if guards.stands_before(at) {
             guards.emit(&mut out, at);
-        } else if aligned[at] {
-            out.draft.add_gap(Gap::Padding);
+        } else if let Some(gap) = padding[at] {
+            out.draft.add_gap(gap);
+        }
+        if listing.instructions.get(at + 1).is_some_and(|next| align::fuses(stock, next)) {
+            out.draft.add_gap(Gap::Fusion);
         }
         out.begin(at, stock, live[at]);
+        // A copy would lack the checks.
+        if !options.check_pointers && inliner.replace(&mut out, at) {
+            continue;
+        }
         let class = classify(stock);
         match class {
             _ if hints.is_patched(stock.ip()..stock.next_ip()) => out.give_up(),
@@ -97,26 +109,14 @@ pub fn rewrite(
         if let Some(part) = switches.get(&at) {
             switch::emit_landings(&mut out, stock, part, listing);
         }
+        if listing.next(stock).is_none() {
+            inliner.emit_exits(&mut out);
+        }
         if out.draft.bytes.len() >= MAX_ADDRESS as usize {
             return Err(TOO_MUCH_CODE);
         }
     }
     Ok((out.draft, traps))
-}
-
-/// The function entries and loop heads that the compiler thought worth aligning.
-fn aligned(hints: &Hints, listing: &Listing) -> Vec<bool> {
-    let instructions = &listing.instructions;
-    let entries = hints.starts.iter().filter_map(|start| listing.find(*start));
-    let heads = instructions.iter().enumerate().filter_map(|(at, instruction)| {
-        listing.target(instruction).filter(|to| *to <= at && instruction.is_jcc_short_or_near())
-    });
-    let mut aligned = vec![false; instructions.len()];
-    for at in entries.chain(heads) {
-        let is_padded = instructions[..at].last().is_some_and(|it| it.mnemonic() == Mnemonic::Nop);
-        aligned[at] = instructions[at].ip().is_multiple_of(if is_padded { 8 } else { 16 });
-    }
-    aligned
 }
 
 /// Drops the prefixes and bits that the processor ignores, and the verifier does not.

@@ -42,7 +42,7 @@ impl<'a> Guards<'a> {
         plan
     }
 
-    fn own_function(&self, stock: &Instruction) -> Option<usize> {
+    pub fn own_function(&self, stock: &Instruction) -> Option<usize> {
         self.listing.find(self.hints.import(stock)?.own?)
     }
 
@@ -68,9 +68,14 @@ impl<'a> Guards<'a> {
 
         out.draft.add_gap(Gap::Padding);
         out.draft.place(label);
-        let function = self.listing.instructions[at].ip() as i64;
-        emit!(out, Code::Lea_r32_m, R11D, MemoryOperand::with_base_displ(RIP, function));
-        emit!(out, Code::Cmp_r32_rm32, R11D, word);
-        branch::direct(out, ConditionCode::ne, Some(elsewhere));
+        compare(out, &self.listing.instructions[at], place, elsewhere);
     }
+}
+
+/// Branches to `elsewhere` unless the GOT's word at `place` holds the function's address.
+pub fn compare(out: &mut Emitter, function: &Instruction, place: u64, elsewhere: usize) {
+    let word = in_window(RIP, Register::None, 1, place as u32);
+    emit!(out, Code::Lea_r32_m, R11D, MemoryOperand::with_base_displ(RIP, function.ip() as i64));
+    emit!(out, Code::Cmp_r32_rm32, R11D, word);
+    branch::direct(out, ConditionCode::ne, Some(elsewhere));
 }

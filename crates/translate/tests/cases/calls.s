@@ -13,10 +13,13 @@
     syscall
     ret 8
 leaf:
+    cmp eax, [rsp]
     rep ret
 keeps_r11:
+    cmp eax, [rsp]
     ret
 returns_carry:
+    cmp eax, [rsp]
     stc
     ret
 stub:

@@ -7,4 +7,5 @@
 .globl own
 .type own, @function
 own:
+    cmp eax, [rsp]
     ret
