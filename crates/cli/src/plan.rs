@@ -41,7 +41,7 @@ pub fn stand_in(
     let exports = Elf::parse(real.file.bytes()).and_then(|elf| Exports::read(&elf));
     let exports = exports.map_err(|error| error.at(path))?;
 
-    let options = Options { check_pointers: compartment.checks_pointers };
+    let options = Options { check_pointers: compartment.checks_pointers, ..Options::default() };
     let file = |index: usize| -> Result<File> {
         let (name, file) = (Path::new(&members[index].name), &members[index].elf.file);
         Ok(File {

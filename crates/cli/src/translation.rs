@@ -53,6 +53,8 @@ fn image_with(cache: &Cache, elf: &[u8], options: Options) -> Result<PathBuf> {
 
 /// An image as the cache holds it.
 pub fn build(sources: &Sources, options: Options) -> Result<Vec<u8>> {
+    // Either layout runs anywhere, so this is no part of an entry's name.
+    let options = Options { pad_branches: bulkhead_translate::needs_branch_padding(), ..options };
     let mut image = bulkhead_translate::translate_with(sources.stock, options)?.image;
     bulkhead_verify::add_outline(&mut image);
     bulkhead_symbols::describe(&mut image, sources);

@@ -2,6 +2,7 @@
 
 use crate::Error;
 use crate::discover::Listing;
+use crate::padding;
 use crate::read::Program;
 use bulkhead_abi::image::{self, MAX_ADDRESS};
 use bulkhead_abi::layout::PAGE;
@@ -9,11 +10,8 @@ use iced_x86::ConditionCode;
 
 pub const TOO_MUCH_CODE: Error = Error::TooLarge("its translated code would reach past 2 GiB");
 
-const ALIGNMENT: usize = 16;
 const SHORT_JUMP: usize = 2;
 const SHORT_REACH: usize = 127;
-/// Skylake does not cache the decoding of a line this long if a branch crosses or touches its end.
-const LINE: usize = 32;
 
 /// Code, less the parts whose size depends on addresses.
 #[derive(Default)]
@@ -45,8 +43,12 @@ pub enum Gap {
     Loop {
         last: u32,
     },
+    /// Padding, if the next branch needs to move.
+    Slack,
     /// Empty. What follows runs as one with the next gap's jump.
     Fusion,
+    /// Empty. It follows a jump through a register.
+    Indirect,
 }
 
 /// A place in a [`Draft`], as the number of bytes and gaps before it.
@@ -113,7 +115,7 @@ pub fn lay_out(program: &Program, listing: &Listing, draft: &Draft) -> Result<Ve
         match gap {
             Gap::Jump { condition, target } => jump(&mut code, condition, size, to(target)),
             Gap::LongJump { target } => jump(&mut code, ConditionCode::None, size, to(target)),
-            Gap::Padding | Gap::Loop { .. } | Gap::Fusion => pad(&mut code, size),
+            _ => padding::fill(&mut code, size),
         }
     }
     code.extend_from_slice(&draft.bytes[copied..]);
@@ -137,12 +139,12 @@ fn choose_sizes(draft: &Draft) -> Vec<usize> {
     let smallest = |(_, gap): &(u32, Gap)| match gap {
         Gap::Jump { .. } => SHORT_JUMP,
         Gap::LongJump { .. } => 5,
-        Gap::Padding | Gap::Loop { .. } | Gap::Fusion => 0,
+        _ => 0,
     };
     let mut sizes: Vec<usize> = draft.gaps.iter().map(smallest).collect();
     // Each round moves the code, which may put other jumps out of reach. A growing margin ends that.
     for margin in [0, 0, 0, 2, 4, 8, 16, 32, 64, usize::MAX] {
-        choose_padding(draft, &mut sizes);
+        padding::choose(draft, &mut sizes);
         let shifts = Shifts::new(&sizes);
         let mut is_settled = true;
         let mut lengthened = sizes.clone();
@@ -162,49 +164,8 @@ fn choose_sizes(draft: &Draft) -> Vec<usize> {
         }
         sizes = lengthened;
     }
-    choose_padding(draft, &mut sizes);
+    padding::choose(draft, &mut sizes);
     sizes
-}
-
-fn choose_padding(draft: &Draft, sizes: &mut [usize]) {
-    let mut shift = 0;
-    for (index, &(at, gap)) in draft.gaps.iter().enumerate() {
-        let offset = at as usize + shift;
-        let aligning = offset.wrapping_neg() % ALIGNMENT;
-        match gap {
-            Gap::Padding => sizes[index] = aligning,
-            Gap::Loop { last } => {
-                let inside =
-                    index + 1..draft.gaps.len().min(draft.labels[last as usize].gaps as usize + 1);
-                let cost = |size: &usize| {
-                    slow_branches(&draft.gaps[inside.clone()], &sizes[inside.clone()], shift + size)
-                };
-                let is_fine = cost(&aligning) == 0;
-                let others = 0..if is_fine { 0 } else { ALIGNMENT };
-                sizes[index] = [aligning].into_iter().chain(others).min_by_key(cost).unwrap_or(0);
-            }
-            _ => {}
-        }
-        shift += sizes[index];
-    }
-}
-
-/// How many jumps, before any further padding, cross or touch the end of a [`LINE`].
-fn slow_branches(gaps: &[(u32, Gap)], sizes: &[usize], mut shift: usize) -> usize {
-    let (mut count, mut fusion) = (0, None);
-    for (&(at, gap), size) in gaps.iter().zip(sizes) {
-        let offset = at as usize + shift;
-        match gap {
-            Gap::Padding | Gap::Loop { .. } => break,
-            Gap::Fusion => fusion = Some(offset),
-            _ => {
-                count +=
-                    usize::from(fusion.take().unwrap_or(offset) / LINE != (offset + size) / LINE)
-            }
-        }
-        shift += size;
-    }
-    count
 }
 
 fn jump(code: &mut Vec<u8>, condition: ConditionCode, size: usize, distance: i32) {
@@ -216,23 +177,4 @@ fn jump(code: &mut Vec<u8>, condition: ConditionCode, size: usize, distance: i32
         (Some(number), _) => code.extend([0x0f, 0x80 + number]),
     }
     code.extend_from_slice(&distance.to_le_bytes()[..if size == SHORT_JUMP { 1 } else { 4 }]);
-}
-
-fn pad(code: &mut Vec<u8>, mut size: usize) {
-    const NOPS: [&[u8]; 9] = [
-        b"\x90",
-        b"\x66\x90",
-        b"\x0f\x1f\x00",
-        b"\x0f\x1f\x40\x00",
-        b"\x0f\x1f\x44\x00\x00",
-        b"\x66\x0f\x1f\x44\x00\x00",
-        b"\x0f\x1f\x80\x00\x00\x00\x00",
-        b"\x0f\x1f\x84\x00\x00\x00\x00\x00",
-        b"\x66\x0f\x1f\x84\x00\x00\x00\x00\x00",
-    ];
-    while size > 0 {
-        let nop = NOPS[size.min(NOPS.len()) - 1];
-        code.extend_from_slice(nop);
-        size -= nop.len();
-    }
 }

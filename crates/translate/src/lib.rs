@@ -14,6 +14,7 @@ mod jumps;
 mod layout;
 mod liveness;
 mod origin;
+mod padding;
 mod read;
 mod registers;
 mod rewrite;
@@ -51,6 +52,18 @@ pub struct Options {
     /// Fault at [`bulkhead_abi::layout::WIDE_POINTER_TRAP`] on an address with a high half, which
     /// would otherwise fold into the window. It is slow.
     pub check_pointers: bool,
+    /// Keep branches off 32-byte boundaries. It only changes speed: see [`needs_branch_padding`].
+    pub pad_branches: bool,
+}
+
+/// Whether this processor has a Skylake core, which decodes a branch on a 32-byte boundary anew
+/// each time that it runs.
+pub fn needs_branch_padding() -> bool {
+    use std::arch::x86_64::__cpuid;
+    const MODELS: [u32; 7] = [0x4e, 0x55, 0x5e, 0x8e, 0x9e, 0xa5, 0xa6];
+    let signature = __cpuid(1).eax;
+    let (family, model) = (signature >> 8 & 0xf, signature >> 12 & 0xf0 | signature >> 4 & 0xf);
+    __cpuid(0).ebx.to_le_bytes() == *b"Genu" && family == 6 && MODELS.contains(&model)
 }
 
 /// Translates an ELF file with the default options.

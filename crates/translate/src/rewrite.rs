@@ -31,7 +31,7 @@ use crate::classify::{Class, classify};
 use crate::discover::{Listing, continues, is_call};
 use crate::hints::Hints;
 use crate::jumps::Jumps;
-use crate::layout::{Draft, Gap, TOO_MUCH_CODE};
+use crate::layout::{Draft, TOO_MUCH_CODE};
 use crate::liveness::Live;
 use crate::read::Program;
 use crate::registers::low;
@@ -52,9 +52,9 @@ pub fn rewrite(
     live: &[Live],
     options: Options,
 ) -> Result<(Draft, Vec<Trap>), Error> {
-    let padding = align::padding(hints, listing);
+    let padding = align::padding(hints, listing, options);
 
-    let mut out = Emitter::new(program.is_fixed, listing.instructions.len());
+    let mut out = Emitter::new(program.is_fixed, options.pad_branches, listing.instructions.len());
     let guards = Guards::plan(&mut out, hints, listing);
     let mut inliner = Inliner::new(hints, listing, live, &guards);
     let switches = switch::plan(&mut out, program, listing, jumps, live);
@@ -65,9 +65,7 @@ pub fn rewrite(
         } else if let Some(gap) = padding[at] {
             out.draft.add_gap(gap);
         }
-        if listing.instructions.get(at + 1).is_some_and(|next| align::fuses(stock, next)) {
-            out.draft.add_gap(Gap::Fusion);
-        }
+        out.mark_fusion(stock, listing.instructions.get(at + 1));
         out.begin(at, stock, live[at]);
         // A copy would lack the checks.
         if !options.check_pointers && inliner.replace(&mut out, at) {
@@ -151,6 +149,9 @@ fn canonical(mut instruction: Instruction) -> Instruction {
 /// `target` is the label that a branch goes to, if it is known.
 fn confine(out: &mut Emitter, stock: &Instruction, target: Option<usize>) {
     use Mnemonic::*;
+    if stock.flow_control() != FlowControl::Next {
+        out.allow_slack();
+    }
     match stock.mnemonic() {
         Syscall => branch::syscall(out, stock),
         Call if stock.is_call_near() || target.is_some() => branch::call_direct(out, stock, target),

@@ -18,7 +18,8 @@ fn valid_instructions_of_every_kind() {
             }
         }
         let (name, elf) = (format!("seed {seed}"), bare_elf(&code));
-        let checked = translated_with(&name, &elf, Options { check_pointers: true });
+        let checked =
+            translated_with(&name, &elf, Options { check_pointers: true, pad_branches: true });
         assert_eq!(translated(&name, &elf).traps, checked.traps, "{name}");
     }
 }

@@ -50,7 +50,10 @@ fn stock_text(elf: &[u8], address: u32) -> String {
 
 /// Stock instructions stand at the margin, each above its translation.
 fn listing(name: &str, elf: &[u8]) -> String {
-    let options = Options { check_pointers: name.ends_with("/checked.s") };
+    let options = Options {
+        check_pointers: name.ends_with("/checked.s"),
+        pad_branches: name.ends_with("/padded.s"),
+    };
     let translation = translated_with(name, elf, options);
     let image = Image::parse(&translation.image).unwrap();
     let used = image.code.iter().rposition(|byte| *byte != FILL).unwrap() + 1;

@@ -2,7 +2,10 @@
 
 mod common;
 
-use common::{set, system_library, translated};
+use bulkhead_abi::image::Image;
+use bulkhead_translate::Options;
+use common::{decode, set, system_library, translated, translated_with};
+use iced_x86::Mnemonic;
 
 #[test]
 fn stock_libraries_trap_only_on_what_cannot_be_confined() {
@@ -21,12 +24,27 @@ fn the_same_file_gives_the_same_image() {
 }
 
 #[test]
+fn padding_keeps_branches_off_32_byte_boundaries() {
+    let elf = system_library("libz.so.1");
+    let on_boundaries = |pad_branches| {
+        let options = Options { pad_branches, ..Options::default() };
+        let image = translated_with("libz", &elf, options).image;
+        decode(Image::parse(&image).unwrap().code, 0)
+            .filter(|it| it.is_jcc_short_or_near() || it.mnemonic() == Mnemonic::Jmp)
+            .filter(|it| it.ip() / 32 != it.next_ip() / 32)
+            .count()
+    };
+    let [before, after] = [false, true].map(on_boundaries);
+    assert!(before > 100 && after < before / 20, "{before} became {after}");
+}
+
+#[test]
 fn section_headers_are_not_needed_to_find_the_code() {
     const SECTION_HEADERS: usize = 40;
     let mut elf = system_library("libc.so.6");
     let addresses = |elf: &[u8]| {
         let image = translated("libc", elf).image;
-        let entries = common::entries(&bulkhead_abi::image::Image::parse(&image).unwrap());
+        let entries = common::entries(&Image::parse(&image).unwrap());
         entries.into_iter().map(|(address, _)| address).collect::<Vec<_>>()
     };
     let with = addresses(&elf);

@@ -101,16 +101,21 @@ impl Generator<'_> {
             return;
         }
         self.need(ALL_FLAGS);
-        emit!(self, "call {name}");
+        self.call_and_forget(&name);
         let ret = self.pick(&["ret", "ret", "rep ret"]);
         self.function(&name, |it| it.rest_of_function(ret));
         let left_undefined = self.undefined;
         for _ in 0..self.random.usize(..3) {
             self.block();
             self.need(ALL_FLAGS);
-            emit!(self, "call {name}");
+            self.call_and_forget(&name);
             self.undefined = left_undefined;
         }
+    }
+
+    /// A copy of the function leaves no return address below `rsp`.
+    fn call_and_forget(&mut self, name: &str) {
+        emit!(self, "call {name}; mov qword ptr [rsp - 8], 0");
     }
 
     /// The ABI holds here, so each side sets what the other need not pass.

@@ -11,10 +11,15 @@ use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Mnemonic, OpKind
 /// `target` indexes the listing. With none, taking the branch faults.
 pub fn direct(out: &mut Emitter, condition: ConditionCode, target: Option<usize>) {
     out.probe();
+    out.allow_slack();
     match (target, (condition as u8).checked_sub(1)) {
         (Some(target), _) => out.draft.add_gap(Gap::Jump { condition, target: target as u32 }),
         (None, None) => out.trap(),
         (None, Some(number)) => out.skip(0x70 + (number ^ 1), Emitter::trap),
+    }
+    // Padding here never runs.
+    if condition == ConditionCode::None {
+        out.allow_slack();
     }
 }
 
@@ -153,6 +158,7 @@ pub fn look_up_and_jump(out: &mut Emitter, register: Register) {
         None => look_up(out, register),
     }
     emit!(out, Code::Jmp_rm64, register);
+    out.mark_indirect();
 }
 
 fn entry(register: Register) -> MemoryOperand {

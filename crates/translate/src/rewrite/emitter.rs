@@ -21,6 +21,7 @@ pub struct Emitter {
     pub draft: Draft,
     /// Whether the file always loads at its own addresses.
     pub is_fixed: bool,
+    pub pads_branches: bool,
     pub live: Live,
     encoder: Encoder,
     /// Where the current sequence began.
@@ -36,11 +37,12 @@ pub struct Emitter {
 }
 
 impl Emitter {
-    pub fn new(is_fixed: bool, instructions: usize) -> Self {
+    pub fn new(is_fixed: bool, pads_branches: bool, instructions: usize) -> Self {
         Self {
             draft: Draft { labels: vec![Position::default(); instructions], ..Draft::default() },
             start: Position::default(),
             is_fixed,
+            pads_branches,
             live: Live::throughout(Set::ALL),
             encoder: Encoder::new(64),
             reserved: Set::EMPTY,

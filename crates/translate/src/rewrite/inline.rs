@@ -91,6 +91,7 @@ impl<'a> Inliner<'a> {
         let mut copied = body.iter().filter(|at| !self.returns(**at)).peekable();
         while let Some(&at) = copied.next() {
             let stock = canonical(listing.instructions[at]);
+            out.mark_fusion(&stock, copied.peek().map(|at| &listing.instructions[**at]));
             out.begin(labels[&at], &stock, self.live[at]);
             if classify(&stock) == Class::Confinable {
                 confine(out, &stock, listing.target(&stock).map(|to| labels[&to]));
