@@ -60,6 +60,10 @@ fn trouble_while_running_is_explained_if_the_program_fails() {
     assert_eq!(outcome.code(), Some(libc::ENOMEM));
     says(&outcome, "5120 MiB", "less memory");
 
+    let outcome = run.output(&program, &["high_addresses"]);
+    assert_eq!(outcome.code(), Some(libc::ENOMEM));
+    says(&outcome, "must fit in 4 GiB", "run it natively");
+
     let outcome = run.output(&program, &["unconfinable"]);
     assert_eq!(outcome.signal(), Some(libc::SIGILL));
     says(&outcome, "confined+0x", "run it natively");

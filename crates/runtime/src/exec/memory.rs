@@ -1,6 +1,6 @@
 //! The mappings that only a whole program may ask for: files, and growth.
 
-use super::Process;
+use super::{Process, Trouble};
 use crate::broker::Argument::{At, Fixed, Value};
 use crate::broker::files::number;
 use crate::broker::{Mapping, Refusal, Request, Served, deny, fail};
@@ -64,7 +64,15 @@ impl Process {
     }
 
     fn map_and_note(&self, request: &Request) -> Served {
-        let (wanted, mapped) = (request.mapping(), self.map(request));
+        let wanted = request.mapping();
+        // Haskell's runtime asks for ever until it gets a high address. Others try again with none.
+        if wanted.protection == libc::PROT_NONE && wanted.at >= WINDOW_SIZE {
+            if wanted.len >= WINDOW_SIZE {
+                self.reports.note(Trouble::Room(wanted.len));
+            }
+            return fail(libc::ENOMEM);
+        }
+        let mapped = self.map(request);
         let is_stack = wanted.flags & (libc::MAP_STACK | libc::MAP_FIXED) == libc::MAP_STACK;
         // malloc reserves large arenas on the chance, and manages without.
         let is_fixed = wanted.flags & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) != 0;
