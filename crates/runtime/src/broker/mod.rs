@@ -11,7 +11,7 @@ mod refusal;
 pub mod restart;
 mod wait;
 
-pub use memory::{Code, Mapping, Source};
+pub use memory::{Code, Source};
 pub use names::name;
 pub use refusal::{Refusal, Served, deny, fail};
 

@@ -3,9 +3,9 @@
 use super::{Process, Trouble};
 use crate::broker::Argument::{At, Fixed, Value};
 use crate::broker::files::number;
-use crate::broker::{Mapping, Refusal, Request, Served, deny, fail};
-use crate::sys::{self, Errno, lock};
-use crate::window::memory::{READ_WRITE, pages};
+use crate::broker::{Refusal, Request, Served, deny, fail};
+use crate::sys::{Errno, lock};
+use crate::window::memory::pages;
 use bulkhead_abi::layout::{PAGE, WINDOW_SIZE};
 use std::fs::File;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -111,7 +111,6 @@ impl Process {
         if sharing != 0 && wanted.flags & libc::MAP_SYNC != 0 {
             return fail(libc::EOPNOTSUPP);
         }
-        rehearse(wanted, sharing, &open.file)?;
         if wanted.is_library() {
             return self.libraries.map(request, &open.file, |it| self.reports.note(it));
         }
@@ -146,14 +145,4 @@ impl Process {
 /// The kernel would round such a file's mapping up, over its neighbours.
 fn is_huge(file: &File) -> bool {
     crate::broker::files::file_system(file).is_ok_and(|magic| magic == libc::HUGETLBFS_MAGIC as u32)
-}
-
-/// Tries a mapping outside the window. One that a file refuses can leave a hole where it was to go,
-/// in which another thread's allocation could land.
-fn rehearse(wanted: Mapping, sharing: i32, file: &File) -> sys::Result<()> {
-    let (len, source) = (wanted.len.min(WINDOW_SIZE), Some((number(file) as i32, wanted.offset)));
-    let flags = sharing | libc::MAP_NORESERVE;
-    // SAFETY: the kernel picks the place, and nothing uses it.
-    unsafe { sys::unmap(sys::map(0, len, wanted.protection & READ_WRITE, flags, source)?, len) };
-    Ok(())
 }
