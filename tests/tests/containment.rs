@@ -96,6 +96,11 @@ fn crash(bug: &str, harm: Harm, reason: &str) {
     }
 }
 
+#[test]
+fn a_fault_in_a_copied_function_is_placed_in_that_function() {
+    failed(&victim(Run::sealed(), "uncompress leaf"), "uncompress", "memory", "store_one");
+}
+
 /// A bug that is caught when the call returns, so that only the function called is known.
 fn lie(words: &str, harm: Harm, reason: &str) {
     harms(words, harm);

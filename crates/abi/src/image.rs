@@ -1,5 +1,5 @@
-//! The file that holds one translation: a header page, the code, then the branch table in
-//! two parts: the cases' entries, and the stock code's.
+//! The file that holds one translation: a header page, the code, the branch table in two parts
+//! (the cases' entries, and the stock code's), then the origins of copied instructions.
 //!
 //! Addresses are the ELF file's own virtual addresses. The code sits at a fixed distance from the
 //! library, so an image serves any load address without relocation.
@@ -30,6 +30,20 @@ pub struct Header {
     /// How many addresses just below `code_start` stand for the cases of jump tables. The branch
     /// table covers them too.
     pub cases_len: u32,
+    /// In bytes.
+    pub origins_len: u32,
+}
+
+/// Where the code from `offset` up to the next origin was copied from, in place of a call. They are
+/// in order. Nothing verifies them, so their addresses deserve no more trust than the library's own.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Origin {
+    pub offset: u32,
+    /// Of the stock instruction. Zero if this code is no copy.
+    pub address: u32,
+    /// What the call would have pushed.
+    pub return_address: u32,
 }
 
 impl Header {
@@ -54,15 +68,24 @@ impl Header {
         start..start + 4 * self.text_len as usize
     }
 
+    /// The place in the file of the origins, which are the image's last part.
+    pub fn origins_bytes(&self) -> Range<usize> {
+        let start = self.table_bytes().end;
+        start..start + self.origins_len as usize
+    }
+
     /// The address just past the translated code.
     pub fn end(&self) -> u32 {
         self.code_start + self.code_len
     }
 
+    fn fields(&self) -> [u32; 6] {
+        let Self { text_start, text_len, code_start, code_len, cases_len, origins_len } = *self;
+        [text_start, text_len, code_start, code_len, cases_len, origins_len]
+    }
+
     fn is_well_formed(&self) -> bool {
-        let fields =
-            [self.text_start, self.text_len, self.code_start, self.code_len, self.cases_len];
-        fields.iter().all(|field| field % PAGE == 0 && *field < MAX_ADDRESS)
+        self.fields().iter().all(|field| field % PAGE == 0 && *field < MAX_ADDRESS)
             && self.text_len > 0
             && self.code_len > 0
             && self.cases_len <= self.code_start
@@ -84,13 +107,13 @@ pub struct Image<'a> {
 }
 
 impl<'a> Image<'a> {
-    /// Splits an image file into its parts. Bytes after the table are ignored.
+    /// Splits an image file into its parts. Bytes after the origins are ignored.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (words, _) = bytes.get(HEADER_OFFSET..)?.strip_prefix(&MAGIC)?.as_chunks::<4>();
-        let [text_start, text_len, code_start, code_len, cases_len] =
-            words.first_chunk::<5>()?.map(u32::from_le_bytes);
-        let header = Header { text_start, text_len, code_start, code_len, cases_len };
-        if !header.is_well_formed() {
+        let [text_start, text_len, code_start, code_len, cases_len, origins_len] =
+            words.first_chunk()?.map(u32::from_le_bytes);
+        let header = Header { text_start, text_len, code_start, code_len, cases_len, origins_len };
+        if !header.is_well_formed() || bytes.len() < header.origins_bytes().end {
             return None;
         }
         Some(Self {
@@ -141,12 +164,10 @@ pub fn build_with_cases(
         // At least one byte of fill, so that nothing runs off the end.
         code_len: (code.len() as u32 + 1).next_multiple_of(PAGE),
         cases_len: (cases.len() as u32).next_multiple_of(PAGE),
+        origins_len: 0,
     };
     let mut bytes = vec![0; header.table_bytes().end];
-    let fields =
-        [header.text_start, header.text_len, header.code_start, header.code_len, header.cases_len];
-    let start = [&MAGIC, fields.map(u32::to_le_bytes).as_flattened()].concat();
-    bytes[HEADER_OFFSET..][..start.len()].copy_from_slice(&start);
+    write_header(&mut bytes, header);
 
     let (used, rest) = bytes[header.code_bytes()].split_at_mut(code.len());
     used.copy_from_slice(code);
@@ -163,6 +184,23 @@ pub fn build_with_cases(
     bytes
 }
 
+/// Adds origins to an image that has just been built.
+pub fn add_origins(bytes: &mut Vec<u8>, origins: impl IntoIterator<Item = Origin>) {
+    let Some(Image { header, .. }) = Image::parse(bytes) else { return };
+    let start = bytes.len();
+    let words = origins.into_iter().flat_map(|it| [it.offset, it.address, it.return_address]);
+    bytes.extend(words.flat_map(u32::to_le_bytes));
+    // The fill reads as origins past the end of the code.
+    bytes.resize(bytes.len().next_multiple_of(PAGE as usize), 0xff);
+    let origins_len = (bytes.len() - start) as u32;
+    write_header(bytes, Header { origins_len, ..header });
+}
+
+fn write_header(bytes: &mut [u8], header: Header) {
+    let start = [&MAGIC, header.fields().map(u32::to_le_bytes).as_flattened()].concat();
+    bytes[HEADER_OFFSET..][..start.len()].copy_from_slice(&start);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -174,6 +212,15 @@ mod tests {
         assert_eq!(image.code[..3], [0x90, 0x90, FILL]);
         assert_eq!(image.entry(0x1010), Some(1));
         assert_eq!([0xfff, 0x1011, 0x2000].map(|at| image.entry(at)), [None; 3]);
+    }
+
+    #[test]
+    fn origins_are_part_of_the_image() {
+        let mut bytes = build(0x1000..0x2000, 0x5000, &[], []);
+        add_origins(&mut bytes, [Origin { offset: 1, address: 2, return_address: 3 }]);
+        let origins = &bytes[Image::parse(&bytes).unwrap().header.origins_bytes()];
+        assert_eq!(origins[..13], [1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0, 0xff]);
+        assert!(Image::parse(&bytes[..bytes.len() - 1]).is_none());
     }
 
     #[test]

@@ -119,15 +119,21 @@ impl Trap {
     pub const NONE: Self =
         Self { signal: 0, code_offset: 0, stack_pointer: 0, frame_pointer: 0, address: 0 };
 
-    pub fn diagnose(self, sandbox: &Sandbox) -> (Failure, Frame) {
-        let Self { stack_pointer, frame_pointer, .. } = self;
+    pub fn frame(self, sandbox: &Sandbox) -> Frame {
+        let (pc, stack_pointer) = stock_place(sandbox, self.code_offset, self.stack_pointer)
+            .unwrap_or((0, self.stack_pointer));
+        Frame { pc, stack_pointer, frame_pointer: self.frame_pointer }
+    }
+
+    pub fn diagnose(self, sandbox: &Sandbox) -> Failure {
+        let stack_pointer = self.stack_pointer;
         let pc = sandbox.code.stock_address(self.code_offset);
         let in_table = self.address.wrapping_sub(sandbox.code.table_base()) < 4 * WINDOW_SIZE;
         let near_stack = self.address.abs_diff(sandbox.window.base() + u64::from(stack_pointer))
             < 16 * u64::from(PAGE);
         let stack_ends =
             || sandbox.window.read::<u8>(stack_pointer.saturating_sub(PAGE).into()).is_err();
-        let failure: Failure = match self.signal {
+        match self.signal {
             0 => DEADLINE,
             libc::SIGILL => &Cause::Fault(
                 Reason::Instruction,
@@ -142,7 +148,17 @@ impl Trap {
                 &Cause::Fault(Reason::StackOverflow, "its stack overflowed")
             }
             _ => &Cause::Fault(Reason::Memory, "an access to memory that it does not have"),
-        };
-        (failure, Frame { pc: pc.unwrap_or(0), stack_pointer, frame_pointer })
+        }
     }
+}
+
+/// The instruction and stack pointer that the stock code would have at `offset` in the code region.
+/// In a copy of a function, this makes the push that the copy left out.
+pub fn stock_place(sandbox: &Sandbox, offset: u32, stack_pointer: u32) -> Option<(u32, u32)> {
+    let below = stack_pointer.wrapping_sub(8);
+    let in_copy = sandbox.code.copied_from(offset).and_then(|[address, return_address]| {
+        sandbox.window.write(below.into(), u64::from(return_address)).ok()?;
+        Some((address, below))
+    });
+    in_copy.or_else(|| Some((sandbox.code.stock_address(offset)?, stack_pointer)))
 }

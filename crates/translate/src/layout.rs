@@ -4,7 +4,7 @@ use crate::Error;
 use crate::discover::Listing;
 use crate::padding;
 use crate::read::Program;
-use bulkhead_abi::image::{self, MAX_ADDRESS};
+use bulkhead_abi::image::{self, MAX_ADDRESS, Origin};
 use bulkhead_abi::layout::PAGE;
 use iced_x86::ConditionCode;
 
@@ -25,6 +25,8 @@ pub struct Draft {
     pub labels: Vec<Position>,
     /// The label that each case of a jump table leads to.
     pub cases: Vec<Option<u32>>,
+    /// Each with its [`Origin`]'s two addresses.
+    pub origins: Vec<(Position, [u32; 2])>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +73,10 @@ impl Draft {
 
     pub fn place(&mut self, label: usize) {
         self.labels[label] = self.end();
+    }
+
+    pub fn add_origin(&mut self, address: u32, return_address: u32) {
+        self.origins.push((self.end(), [address, return_address]));
     }
 
     pub fn add_gap(&mut self, gap: Gap) {
@@ -131,7 +137,15 @@ pub fn lay_out(program: &Program, listing: &Listing, draft: &Draft) -> Result<Ve
     let entries = entries.map(|(stock, entry)| (stock.ip32(), shifts.offset(*entry) as u32));
     let offset = |label: u32| shifts.offset(draft.labels[label as usize]) as u32;
     let cases: Vec<_> = draft.cases.iter().map(|case| case.map(offset)).collect();
-    Ok(image::build_with_cases(program.text.clone(), code_start, &code, entries, &cases))
+    let mut image =
+        image::build_with_cases(program.text.clone(), code_start, &code, entries, &cases);
+    let origins = draft.origins.iter().map(|&(position, [address, return_address])| Origin {
+        offset: shifts.offset(position) as u32,
+        address,
+        return_address,
+    });
+    image::add_origins(&mut image, origins);
+    Ok(image)
 }
 
 /// Starts with every jump short, and lengthens those that do not reach.

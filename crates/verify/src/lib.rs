@@ -92,7 +92,7 @@ fn check_code(image: &Image, file: &[u8]) -> Result<(Offsets, usize), Rejection>
     let mut targets = Offsets::below(code.len());
     let mut tracker = Tracker::default();
     let mut memo = Memo::new(code.len());
-    let mut hints = outline::hints(&file[image.header.table_bytes().end..]);
+    let mut hints = outline::hints(&file[image.header.origins_bytes().end..]);
     let mut count = 0;
     let mut last_start = 0;
     let mut at = 0;

@@ -1,4 +1,4 @@
-//! The bytes after an image's table may say, for each instruction in turn, where in the memo to
+//! The bytes after an image's last part may say, for each instruction in turn, where in the memo to
 //! keep its verdict. They are only hints, so [`add_outline`] need not be trusted.
 
 use crate::memo::Memo;
@@ -10,7 +10,7 @@ pub fn hints(outline: &[u8]) -> impl Iterator<Item = u16> {
     outline.as_chunks().0.iter().copied().map(u16::from_le_bytes)
 }
 
-/// Makes every later check of the image faster. It must end with its table.
+/// Makes every later check of the image faster. Nothing may have been appended yet.
 pub fn add_outline(image: &mut Vec<u8>) {
     let Some(Image { mut code, .. }) = Image::parse(image) else { return };
     let mut memo = Memo::new(code.len());

@@ -46,7 +46,7 @@ fn damaged_images_never_panic() {
         let verdict = verify(&bytes).map(drop);
         if let Some(Image { header, .. }) = Image::parse(&bytes) {
             let outline: Vec<u8> = (0..200).map(|_| random.u8(..3)).collect();
-            let end = header.table_bytes().end;
+            let end = header.origins_bytes().end;
             assert_eq!(verify(&[&bytes[..end], &outline].concat()).map(drop), verdict);
         }
         match verdict {

@@ -180,8 +180,8 @@ impl Visit<'_> {
         if trap.signal == 0 && !self.presence.is_current() {
             return &Cause::Rewound;
         }
-        let (failure, frame) = trap.diagnose(&self.compartment.sandbox);
-        self.fault_at(frame, failure)
+        let sandbox = &self.compartment.sandbox;
+        self.fault_at(trap.frame(sandbox), trap.diagnose(sandbox))
     }
 
     #[cold]

@@ -1,5 +1,6 @@
 //! The code region and its branch table, which lie outside the window.
 
+use super::origins::Origins;
 use super::reservation::Reservation;
 use super::translation::Translation;
 use super::{copy, debugger};
@@ -34,6 +35,7 @@ pub struct Module {
     /// What the loader added to the file's addresses.
     pub bias: u32,
     header: Header,
+    origins: Origins,
 }
 
 impl Module {
@@ -86,13 +88,14 @@ impl CodeSpace {
         if !bias.is_multiple_of(PAGE) || bias.checked_add(header.end()).is_none() {
             return Err(Errno(libc::ENOMEM));
         }
-        let module = Module { name, bias, header };
+        let mut module = Module { name, bias, header, origins: Origins::NONE };
         let extent = module.extent();
         let mut attached = lock(&self.attached);
         let overlaps = |other: Range<u32>| other.start < extent.end && extent.start < other.end;
         if attached.len() >= MAX_MODULES || attached.iter().map(Module::extent).any(overlaps) {
             return Err(Errno(libc::ENOMEM));
         }
+        module.origins = Origins::map(translation)?;
         // Recorded first, so that the place is never used again even if only half of it is mapped.
         attached.push(module);
         let map = |region: &Reservation, at: u64, part: Range<usize>, protection: i32| {
@@ -134,6 +137,14 @@ impl CodeSpace {
 
     pub fn module_at(&self, address: u32) -> Option<Module> {
         lock(&self.attached).iter().find(|module| module.extent().contains(&address)).copied()
+    }
+
+    /// If the instruction at `offset` is part of a copy of a function: its address in that function,
+    /// and the return address of the call that the copy replaced.
+    pub fn copied_from(&self, offset: u32) -> Option<[u32; 2]> {
+        let Module { bias, header, origins, .. } = self.module_at(offset)?;
+        let origin = origins.find(offset.checked_sub(bias + header.code_start)?)?;
+        Some([origin.address, origin.return_address].map(|address| address.wrapping_add(bias)))
     }
 
     /// The library's address for the instruction at `offset` in the code region. It is for

@@ -66,7 +66,7 @@ pub fn announce(translation: &Translation, code: u64, table_base: u64) {
 /// A view of the image, never executable, whose description has this process's addresses.
 fn placed_copy(translation: &Translation, code: u64, table_base: u64) -> Option<(u64, u64)> {
     let len = translation.len();
-    if len <= translation.header().table_bytes().end as u64 {
+    if len <= translation.header().origins_bytes().end as u64 {
         return None;
     }
     let file = Some((translation.descriptor(), 0));

@@ -4,6 +4,7 @@ pub mod code;
 pub mod copy;
 mod debugger;
 pub mod memory;
+mod origins;
 mod regions;
 mod reservation;
 pub mod snapshot;

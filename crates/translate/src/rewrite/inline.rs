@@ -93,6 +93,7 @@ impl<'a> Inliner<'a> {
             let stock = canonical(listing.instructions[at]);
             out.mark_fusion(&stock, copied.peek().map(|at| &listing.instructions[**at]));
             out.begin(labels[&at], &stock, self.live[at]);
+            out.draft.add_origin(stock.ip32(), listing.instructions[call].next_ip32());
             if classify(&stock) == Class::Confinable {
                 confine(out, &stock, listing.target(&stock).map(|to| labels[&to]));
             }
@@ -103,6 +104,7 @@ impl<'a> Inliner<'a> {
                 branch::direct(out, ConditionCode::None, Some(labels[&next]));
             }
         }
+        out.draft.add_origin(0, 0);
     }
 
     fn exit(&mut self, out: &mut Emitter, call: usize, target: usize, live: Live) -> usize {

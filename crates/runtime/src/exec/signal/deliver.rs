@@ -7,7 +7,7 @@ use super::{Action, KEPT, SA_RESTORER, UNBLOCKABLE, die_of, raise, set_kernel_ma
 use crate::cpu::Registers;
 use crate::exec::Trouble;
 use crate::exec::task::Task;
-use crate::fault::{Failure, Trap, WILD_BRANCH};
+use crate::fault::{Failure, Trap, WILD_BRANCH, stock_place};
 use crate::signal::mask::bit;
 use crate::signal::notice::Info;
 use crate::{sys, thread};
@@ -102,7 +102,11 @@ impl Task {
         if let Some((vectors, stop)) = mailbox.vectors.take().zip(mailbox.stop.get()) {
             let mut state = State::from_general(&stop.general, vectors);
             // After a jump to no instruction, the offset is the address that was jumped to.
-            state.pc = self.process.sandbox.code.stock_address(state.pc).unwrap_or(state.pc);
+            let place =
+                stock_place(&self.process.sandbox, state.pc, state.registers.stack_pointer());
+            if let Some((pc, stack_pointer)) = place {
+                (state.pc, state.registers.rsp) = (pc, stack_pointer.into());
+            }
             self.load(&state);
         }
     }
@@ -139,7 +143,7 @@ impl Task {
         let sandbox = &self.process.sandbox;
         let code_offset = mailbox.stop.get().map_or(0, |it| it.general[REG_RIP as usize] as u32);
         let frame = self.cpu.frame(self.pc);
-        let (failure, _) = Trap {
+        let failure = Trap {
             signal: info.signal,
             code_offset,
             stack_pointer: frame.stack_pointer,
