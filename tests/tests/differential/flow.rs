@@ -194,6 +194,7 @@ impl Generator<'_> {
             self.interleave(&[index, base]);
             emit!(self, "movsxd {offset:?}, dword ptr [{base:?} + 4 * {index:?}]");
             self.interleave(&[offset, base]);
+            self.leave_maybe(&end);
             target = [self.register(), base, offset, offset][usize::from(form)];
             match form {
                 0 => emit!(self, "lea {target:?}, [{base:?} + {offset:?}]"),
@@ -201,6 +202,7 @@ impl Generator<'_> {
                 _ => emit!(self, "add {offset:?}, {base:?}"),
             }
             self.interleave(&[target]);
+            self.leave_maybe(&end);
             self.compare_maybe(base);
             emit!(self, "{} jmp {target:?}", self.pick(&["", "notrack"]));
         } else {
@@ -250,6 +252,14 @@ impl Generator<'_> {
                 true => emit!(self, "mov {other:?}, {used:?}"),
                 false => self.overwrite(other),
             }
+        }
+    }
+
+    /// The table may be read before the code knows that it will jump.
+    fn leave_maybe(&mut self, end: &str) {
+        if self.random.u8(..8) == 0 {
+            emit!(self, "cmp {}, 0; je {end}", self.cell("0"));
+            self.undefined = 0;
         }
     }
 

@@ -14,7 +14,7 @@ use crate::origin::Table;
 use crate::read::Program;
 use crate::registers::{Set, low};
 use iced_x86::Register::{self, RIP, RSP};
-use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Mnemonic};
+use iced_x86::{Code, ConditionCode, FlowControl, Instruction, MemoryOperand, Mnemonic};
 use std::collections::BTreeMap;
 
 /// What replaces one of the three instructions of such a jump.
@@ -89,7 +89,9 @@ fn is_private(instructions: &[Instruction], live: &[Live], table: Table, jump: u
     let (offset, target) = (Set::holding(load.op0_register()), Set::holding(sum.op0_register()));
     let flags = if sum.mnemonic() == Mnemonic::Add { Set::FLAGS } else { Set::EMPTY };
     let leaves = |between: &[Live], set| between.iter().all(|it| !it.touched.meets(set));
-    sum.op0_register().is_gpr64()
+    // A branch would take a case's address elsewhere, or bring an offset from a copy.
+    instructions[table.load..jump].iter().all(|it| it.flow_control() == FlowControl::Next)
+        && sum.op0_register().is_gpr64()
         && !(offset | target).has(RSP)
         && !load.has_segment_prefix()
         && load.memory_base().is_gpr64()

@@ -37,6 +37,15 @@ unchecked:
     movsxd rax, dword ptr [rdx+rax*4]
     add rax, rdx
     jmp rax
+# So does this one, since a branch can take the offset elsewhere.
+leaves_early:
+    lea rdx, [rip+table]
+    and edi, 1
+    movsxd rax, dword ptr [rdx+rdi*4]
+    je 1f
+    add rax, rdx
+    jmp rax
+1:  ret
     .cfi_endproc
 .section .rodata
 table: .long plain-table, reads_rcx-table
