@@ -14,7 +14,8 @@ pub fn choose(draft: &Draft, sizes: &mut [usize]) {
     let mut shift = 0;
     for (index, &(at, gap)) in draft.gaps.iter().enumerate() {
         let aligning = (at as usize + shift).wrapping_neg() % ALIGNMENT;
-        let up_to = |end: usize| draft.gaps.iter().zip(&*sizes).take(end).skip(index + 1);
+        let after = index + 1;
+        let up_to = |end: usize| draft.gaps[after..].iter().zip(&sizes[after..]).take(end - after);
         sizes[index] = match gap {
             Gap::Padding => aligning,
             Gap::Slack => {

@@ -60,6 +60,9 @@ pub fn rewrite(
     let switches = switch::plan(&mut out, program, listing, jumps, live);
     let mut traps = Vec::new();
     for (at, stock) in listing.instructions.iter().enumerate() {
+        if out.draft.bytes.len() >= MAX_ADDRESS as usize {
+            return Err(TOO_MUCH_CODE);
+        }
         if guards.stands_before(at) {
             guards.emit(&mut out, at);
         } else if let Some(gap) = padding[at] {
@@ -109,9 +112,6 @@ pub fn rewrite(
         }
         if listing.next(stock).is_none() {
             inliner.emit_exits(&mut out);
-        }
-        if out.draft.bytes.len() >= MAX_ADDRESS as usize {
-            return Err(TOO_MUCH_CODE);
         }
     }
     Ok((out.draft, traps))
