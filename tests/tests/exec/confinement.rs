@@ -47,11 +47,11 @@ fn a_grant_cannot_be_turned_into_a_link() {
     holds(&Run::whole(&["--write", "named", "--write", "writable"]), &["named_grant"], || {});
 }
 
-#[test]
-fn a_program_with_privileges_cannot_be_rewritten() {
+/// Runs a case on a setuid file, a setgid file and one with capabilities, which all have `mode`.
+fn holds_with_privileges(case: &str, mode: u32) {
     let run = Run::whole(&Canaries::GRANTS);
-    let programs = [("writable/setuid", 0o4700), ("writable/setgid", 0o2710)];
-    let mut arguments = vec!["privileged_programs", programs[0].0, programs[1].0];
+    let files = [("writable/setuid", 0o4000), ("writable/setgid", 0o2000)];
+    let mut arguments = vec![case, files[0].0, files[1].0];
     let capable = run.write("capable", "text");
     let path = std::ffi::CString::new(capable.to_str().unwrap()).unwrap();
     // The second version of the attribute, with no capability in it.
@@ -63,12 +63,23 @@ fn a_program_with_privileges_cannot_be_rewritten() {
         skip("giving a file capabilities needs root");
     }
     holds(&run, &arguments, || {
-        for (name, mode) in programs.into_iter().chain([("writable/data", 0o2600)]) {
-            fs::set_permissions(run.write(name, "text"), Permissions::from_mode(mode)).unwrap();
+        for (name, bit) in files {
+            let permissions = Permissions::from_mode(mode | bit);
+            fs::set_permissions(run.write(name, "text"), permissions).unwrap();
         }
-        fs::set_permissions(&capable, Permissions::from_mode(0o700)).unwrap();
+        fs::set_permissions(&capable, Permissions::from_mode(mode)).unwrap();
         fs::rename(&capable, run.path("writable/capable")).unwrap();
     });
+}
+
+#[test]
+fn a_program_with_privileges_cannot_be_rewritten() {
+    holds_with_privileges("privileged_programs", 0o710);
+}
+
+#[test]
+fn a_file_with_privileges_cannot_be_made_a_program() {
+    holds_with_privileges("privileged_data", 0o600);
 }
 
 #[test]

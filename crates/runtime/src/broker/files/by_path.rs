@@ -1,5 +1,6 @@
 //! Calls on a file that exists. Each pins the file, and then makes the call on the pin.
 
+use super::guard::has_capabilities;
 use super::open::PLAIN_MODE;
 use super::resolve::{self, OWN_PROGRAM};
 use super::{Access, Files, Found, HERE, Name, Open, host, link_to, number, path_of, read_path};
@@ -188,7 +189,10 @@ fn set_mode(request: &Request, open: Served<Arc<Open>>, mode: u64) -> Served {
     if status.is_symlink() {
         return fail(libc::EOPNOTSUPP);
     }
-    if mode & !PLAIN_MODE != 0 && !status.is_dir() {
+    // Capabilities outlast a change of mode, and writes through a shared mapping.
+    let is_privileged =
+        mode & !PLAIN_MODE != 0 || mode & 0o111 != 0 && has_capabilities(&open.file);
+    if is_privileged && !status.is_dir() {
         return deny(libc::EPERM);
     }
     on_pin(request, &open, libc::SYS_chmod, &[Fixed(mode)])
@@ -204,10 +208,11 @@ fn attribute(request: &Request, open: &Open, call: i64) -> Served {
     if call != libc::SYS_getxattr && !is_settable {
         return deny(libc::EPERM);
     }
-    // An ACL sets the mode too, and would keep a setuid or setgid bit as it lets the file run.
+    // An ACL sets the mode too, and would keep any privilege as it lets the file run.
     if call == libc::SYS_setxattr && !name.as_bytes().starts_with(b"user.") {
         let status = open.file.metadata()?;
-        if status.mode() & (libc::S_ISUID | libc::S_ISGID) != 0 && !status.is_dir() {
+        let sets_id = status.mode() & (libc::S_ISUID | libc::S_ISGID) != 0;
+        if (sets_id || has_capabilities(&open.file)) && !status.is_dir() {
             return deny(libc::EPERM);
         }
     }

@@ -77,15 +77,16 @@ impl Most {
 pub fn is_privileged(file: &File) -> sys::Result<bool> {
     let status = file.metadata()?;
     let has = |bits| status.mode() & bits == bits;
-    let has_capabilities = || {
-        let link = host::link_to(file);
-        let arguments = [address(link.as_ptr()), address(c"security.capability".as_ptr())];
-        // SAFETY: the kernel only reads the path and the name, since there is no room for a value.
-        unsafe { sys::call(libc::SYS_getxattr, &arguments) }.is_ok()
-    };
     Ok(status.is_file()
         && status.mode() & 0o111 != 0
-        && (has(libc::S_ISUID) || has(libc::S_ISGID | libc::S_IXGRP) || has_capabilities()))
+        && (has(libc::S_ISUID) || has(libc::S_ISGID | libc::S_IXGRP) || has_capabilities(file)))
+}
+
+pub fn has_capabilities(file: &File) -> bool {
+    let link = host::link_to(file);
+    let arguments = [address(link.as_ptr()), address(c"security.capability".as_ptr())];
+    // SAFETY: the kernel only reads the path and the name, since there is no room for a value.
+    unsafe { sys::call(libc::SYS_getxattr, &arguments) }.is_ok()
 }
 
 fn identity(status: &Metadata) -> Identity {
