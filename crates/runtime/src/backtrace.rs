@@ -18,6 +18,8 @@ pub struct Frame {
     pub pc: u32,
     pub stack_pointer: u32,
     pub frame_pointer: u32,
+    /// In a copy of a function, which has pushed nothing.
+    pub return_address: Option<u32>,
 }
 
 impl Frame {
@@ -27,6 +29,9 @@ impl Frame {
     }
 
     fn caller(&self, sandbox: &Sandbox) -> Option<Self> {
+        if let Some(address) = self.return_address {
+            return Some(Self { pc: address.checked_sub(1)?, return_address: None, ..*self });
+        }
         let window = &sandbox.window;
         let (top, saved_frame_pointer) = match sandbox.code.module_at(self.pc) {
             Some(module) => self.measure(window, module.bias)?,
@@ -37,6 +42,7 @@ impl Frame {
             pc: word(top.wrapping_sub(8))?.checked_sub(1)?,
             stack_pointer: top,
             frame_pointer: saved_frame_pointer.map_or(Some(self.frame_pointer), word)?,
+            return_address: None,
         })
     }
 

@@ -148,6 +148,7 @@ impl Cpu {
             pc,
             stack_pointer: self.registers.stack_pointer(),
             frame_pointer: self.registers.rbp as u32,
+            return_address: None,
         }
     }
 

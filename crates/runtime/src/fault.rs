@@ -119,10 +119,13 @@ impl Trap {
     pub const NONE: Self =
         Self { signal: 0, code_offset: 0, stack_pointer: 0, frame_pointer: 0, address: 0 };
 
+    /// It writes nothing, since the window may have been rewound since the trap.
     pub fn frame(self, sandbox: &Sandbox) -> Frame {
-        let (pc, stack_pointer) = stock_place(sandbox, self.code_offset, self.stack_pointer)
-            .unwrap_or((0, self.stack_pointer));
-        Frame { pc, stack_pointer, frame_pointer: self.frame_pointer }
+        let Self { code_offset, stack_pointer, frame_pointer, .. } = self;
+        let copy = sandbox.code.copied_from(code_offset);
+        let pc = copy.map(|it| it.address).or_else(|| sandbox.code.stock_address(code_offset));
+        let return_address = copy.map(|it| it.return_address);
+        Frame { pc: pc.unwrap_or(0), stack_pointer, frame_pointer, return_address }
     }
 
     pub fn diagnose(self, sandbox: &Sandbox) -> Failure {
@@ -152,13 +155,29 @@ impl Trap {
     }
 }
 
-/// The instruction and stack pointer that the stock code would have at `offset` in the code region.
-/// In a copy of a function, this makes the push that the copy left out.
-pub fn stock_place(sandbox: &Sandbox, offset: u32, stack_pointer: u32) -> Option<(u32, u32)> {
-    let below = stack_pointer.wrapping_sub(8);
-    let in_copy = sandbox.code.copied_from(offset).and_then(|[address, return_address]| {
-        sandbox.window.write(below.into(), u64::from(return_address)).ok()?;
-        Some((address, below))
-    });
-    in_copy.or_else(|| Some((sandbox.code.stock_address(offset)?, stack_pointer)))
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::window::memory::READ_WRITE;
+    use crate::window::translation::Translation;
+    use bulkhead_abi::image::{self, Origin};
+
+    #[test]
+    fn a_copy_is_unwound_without_a_write_to_the_window() {
+        const BIAS: u32 = 0x10_0000;
+        const STACK: u32 = 0x20_0000;
+        crate::signal::engage();
+        let sandbox = Sandbox::new(None).unwrap();
+        sandbox.memory().map(&sandbox.window, STACK..STACK + PAGE, READ_WRITE, None).unwrap();
+        let mut bytes = image::build(0x1000..0x2000, 0x2000, &[], [(0x1000, 0)]);
+        let origin = Origin { offset: 0, address: 0x1100, return_address: 0x1005 };
+        image::add_origins(&mut bytes, [origin]);
+        sandbox.code.attach("copy", &Translation::from_bytes(&bytes, "").unwrap(), BIAS).unwrap();
+
+        let trap = Trap { code_offset: BIAS + 0x2000, stack_pointer: STACK + 8, ..Trap::NONE };
+        let frames = trap.frame(&sandbox).unwind(&sandbox);
+        let frames: Vec<_> = frames.map(|it| (it.pc - BIAS, it.stack_pointer - STACK)).collect();
+        assert_eq!(sandbox.window.read::<u64>(STACK.into()).ok(), Some(0));
+        assert_eq!(frames, [(0x1100, 8), (0x1004, 8)]);
+    }
 }

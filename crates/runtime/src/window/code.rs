@@ -7,7 +7,7 @@ use super::{copy, debugger};
 use crate::error::Error;
 use crate::sys::{self, Errno, lock};
 use bulkhead_abi::contract::MAX_PARAMS;
-use bulkhead_abi::image::{self, Header};
+use bulkhead_abi::image::{self, Header, Origin};
 use bulkhead_abi::layout::{GUARD, PAGE, RETURN_DOOR, WINDOW_SIZE};
 use bulkhead_abi::slot;
 use std::num::NonZeroU64;
@@ -139,12 +139,16 @@ impl CodeSpace {
         lock(&self.attached).iter().find(|module| module.extent().contains(&address)).copied()
     }
 
-    /// If the instruction at `offset` is part of a copy of a function: its address in that function,
-    /// and the return address of the call that the copy replaced.
-    pub fn copied_from(&self, offset: u32) -> Option<[u32; 2]> {
+    /// If `offset` in the code region is in a copy of a function: its origin, as it was loaded.
+    pub fn copied_from(&self, offset: u32) -> Option<Origin> {
         let Module { bias, header, origins, .. } = self.module_at(offset)?;
-        let origin = origins.find(offset.checked_sub(bias + header.code_start)?)?;
-        Some([origin.address, origin.return_address].map(|address| address.wrapping_add(bias)))
+        let code_start = bias + header.code_start;
+        let origin = origins.find(offset.checked_sub(code_start)?)?;
+        Some(Origin {
+            offset: origin.offset.wrapping_add(code_start),
+            address: origin.address.wrapping_add(bias),
+            return_address: origin.return_address.wrapping_add(bias),
+        })
     }
 
     /// The library's address for the instruction at `offset` in the code region. It is for

@@ -22,7 +22,8 @@ const LIVE_SLOTS: [u32; 2] = [slot::POINTER, slot::TARGET];
 const STATE_LEN_OFFSET: usize = 480;
 
 const TRAP_FLAG: i64 = 1 << 8;
-/// Enough for any call, return or copy of a function. A string instruction takes a step for each element.
+/// Enough for any call, return or plain copy of a function. A string instruction takes a step for
+/// each element.
 const MAX_STEPS: u8 = 64;
 
 /// A thread at any instruction of translated code. Only the kernel's frames make one.

@@ -7,7 +7,8 @@ use super::{Action, KEPT, SA_RESTORER, UNBLOCKABLE, die_of, raise, set_kernel_ma
 use crate::cpu::Registers;
 use crate::exec::Trouble;
 use crate::exec::task::Task;
-use crate::fault::{Failure, Trap, WILD_BRANCH, stock_place};
+use crate::fault::{Failure, Trap, WILD_BRANCH};
+use crate::sandbox::Sandbox;
 use crate::signal::mask::bit;
 use crate::signal::notice::Info;
 use crate::{sys, thread};
@@ -220,8 +221,7 @@ impl Task {
         (frame.return_address, frame.info, frame.mask) = (action.restorer, info, signals.mask);
         (frame.stack, frame.fault_address) = (signals.describe_stack(stack_pointer), info[2]);
         // At the start of an instruction, the frame alone says how to go on.
-        let start = self.process.sandbox.code.target(self.pc).map(|target| target.address());
-        let stop = mailbox.stop.take().filter(|stop| Some(stop.general[REG_RIP as usize]) != start);
+        let stop = mailbox.stop.take().filter(|it| !is_start(&self.process.sandbox, it, self.pc));
         frame.token = if stop.is_some() { LAST_TOKEN.fetch_add(1, Relaxed) + 1 } else { 0 };
         let Ok(at) = frame.push(&self.process.sandbox.window, top, &shown) else { return false };
 
@@ -273,4 +273,22 @@ impl Task {
         }
         Ok(())
     }
+}
+
+/// The instruction and stack pointer that the stock code would have at `offset` in the code region.
+/// In a copy of a function, this makes the push that the copy left out.
+fn stock_place(sandbox: &Sandbox, offset: u32, stack_pointer: u32) -> Option<(u32, u32)> {
+    let below = stack_pointer.wrapping_sub(8);
+    let in_copy = sandbox.code.copied_from(offset).and_then(|origin| {
+        sandbox.window.write(below.into(), u64::from(origin.return_address)).ok()?;
+        Some((origin.address, below))
+    });
+    in_copy.or_else(|| Some((sandbox.code.stock_address(offset)?, stack_pointer)))
+}
+
+/// Whether a thread stopped at the start of the stock instruction at `pc`, or of a copy of it.
+fn is_start(sandbox: &Sandbox, stop: &Stop, pc: u32) -> bool {
+    let (code, at) = (&sandbox.code, stop.general[REG_RIP as usize]);
+    code.target(pc).is_some_and(|start| start.address() == at)
+        || code.copied_from(at as u32).is_some_and(|it| (it.offset, it.address) == (at as u32, pc))
 }
