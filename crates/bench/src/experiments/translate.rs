@@ -78,9 +78,9 @@ impl<'a> Subject<'a> {
 
 fn installed() -> Vec<Library> {
     let entries = DIRECTORIES.iter().flat_map(fs::read_dir).flatten().flatten();
-    let files = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+    let files = entries.filter_map(|entry| entry.path().canonicalize().ok());
     let library = |path: PathBuf| Some(Library { megabytes: code_size(&path)? as f64 / 1e6, path });
-    files.filter_map(|entry| library(entry.path())).collect()
+    files.filter(|path| path.is_file()).filter_map(library).collect()
 }
 
 /// `None` for anything but a shared library.
