@@ -1,8 +1,8 @@
-# A small function is copied as far as it leaves the stack alone, if its likely path returns.
+# A small function is copied as far as it leaves the stack alone, if some path returns that way.
 .intel_syntax noprefix
     call small
     call [rip+exported@GOTPCREL]
-    call unlikely
+    call early_return
     call loops
     ud2
 small:
@@ -18,7 +18,7 @@ small:
 exported:
     mov eax, edi
     ret
-unlikely:
+early_return:
     test edi, edi
     je 1f
     push rax
