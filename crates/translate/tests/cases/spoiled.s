@@ -1,4 +1,5 @@
 # A caller keeps r11 across a function only if no unseen code can have had it last.
+# Each function begins with a use of the stack, so that none is copied.
 .intel_syntax noprefix
     call spoils
     push r11
@@ -8,7 +9,7 @@
     push r11
     ud2
 spoils:
-    test edi, edi
+    cmp edi, [rsp]
     je 1f
     call [rbx]
     inc eax
@@ -19,7 +20,7 @@ restores:
     pop r11
     ret
 aborts:
-    test edi, edi
+    cmp edi, [rsp]
     je 1f
     call [rbx]
 1:  ret
