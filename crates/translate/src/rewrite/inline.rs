@@ -26,30 +26,15 @@ pub struct Inliner<'a> {
     bodies: BTreeMap<usize, Vec<usize>>,
     /// How many more instructions may be copied.
     budget: usize,
-    /// Those that a branch takes. They wait for a place where they are out of the way.
+    /// They wait for a place where they are out of the way.
     exits: Vec<Exit>,
 }
 
-#[derive(Clone, Copy)]
 struct Exit {
     label: usize,
     call: usize,
     target: usize,
     live: Live,
-}
-
-impl Exit {
-    fn new(out: &mut Emitter, call: usize, target: usize, live: Live) -> Self {
-        let live = Live { touched: Set::EMPTY, ..live };
-        Self { label: out.draft.add_label(), call, target, live }
-    }
-
-    fn emit(self, out: &mut Emitter, listing: &Listing) {
-        let stock = &listing.instructions[self.call];
-        out.begin(self.label, stock, self.live);
-        branch::call_direct(out, stock, Some(self.target));
-        out.finish();
-    }
 }
 
 impl<'a> Inliner<'a> {
@@ -100,7 +85,7 @@ impl<'a> Inliner<'a> {
         let mut labels: BTreeMap<_, _> = (body.iter())
             .map(|&at| (at, if self.returns(at) { call + 1 } else { out.draft.add_label() }))
             .collect();
-        for to in body.iter().filter_map(|at| listing.target(&listing.instructions[*at])) {
+        for to in body.iter().flat_map(|at| successors(listing, *at)) {
             labels.entry(to).or_insert_with(|| self.exit(out, call, to, self.live[to]));
         }
         let mut copied = body.iter().filter(|at| !self.returns(**at)).peekable();
@@ -114,30 +99,28 @@ impl<'a> Inliner<'a> {
             }
             out.finish();
             let following = copied.peek().map_or(call + 1, |at| labels[at]);
-            match listing.next(&stock) {
-                Some(next) if !body.contains(&next) => {
-                    out.draft.add_origin(0, 0);
-                    Exit::new(out, call, next, self.live[next]).emit(out, listing);
-                }
-                Some(next) if labels[&next] != following => {
-                    out.keep_flags();
-                    branch::direct(out, ConditionCode::None, Some(labels[&next]));
-                }
-                _ => {}
+            if let Some(next) = listing.next(&stock).filter(|next| labels[next] != following) {
+                out.keep_flags();
+                branch::direct(out, ConditionCode::None, Some(labels[&next]));
             }
         }
         out.draft.add_origin(0, 0);
     }
 
     fn exit(&mut self, out: &mut Emitter, call: usize, target: usize, live: Live) -> usize {
-        let exit = Exit::new(out, call, target, live);
-        self.exits.push(exit);
-        exit.label
+        let label = out.draft.add_label();
+        self.exits.push(Exit { label, call, target, live: Live { touched: Set::EMPTY, ..live } });
+        label
     }
 
     /// Emits the exits that wait. Nothing may fall into them.
     pub fn emit_exits(&mut self, out: &mut Emitter) {
-        self.exits.drain(..).for_each(|exit| exit.emit(out, self.listing));
+        for Exit { label, call, target, live } in self.exits.drain(..) {
+            let stock = &self.listing.instructions[call];
+            out.begin(label, stock, live);
+            branch::call_direct(out, stock, Some(target));
+            out.finish();
+        }
     }
 
     /// The first instructions from `entry` that lead on to a return, with no loop among them.
@@ -157,7 +140,10 @@ impl<'a> Inliner<'a> {
         }
         let loops =
             |at: &usize| successors(self.listing, *at).any(|to| to <= *at && reached.contains(&to));
-        let is_worth_it = body.contains(&entry) && !body.iter().any(loops);
+        // Compilers make the likely path the one that takes no conditional branch.
+        let likely = std::iter::successors(Some(entry), |at| successors(self.listing, *at).next());
+        let is_worth_it = !body.iter().any(loops)
+            && likely.take_while(|at| body.contains(at)).any(|at| self.returns(at));
         body.into_iter().filter(|_| is_worth_it).collect()
     }
 

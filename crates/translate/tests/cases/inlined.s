@@ -1,8 +1,8 @@
-# A small function is copied as far as it leaves the stack alone, if some path returns that way.
+# A small function is copied as far as it leaves the stack alone, if its likely path returns.
 .intel_syntax noprefix
     call small
     call [rip+exported@GOTPCREL]
-    call early_return
+    call unlikely
     call loops
     ud2
 small:
@@ -18,7 +18,7 @@ small:
 exported:
     mov eax, edi
     ret
-early_return:
+unlikely:
     test edi, edi
     je 1f
     push rax
