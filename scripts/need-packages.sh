@@ -14,8 +14,7 @@ is_present() {
     python3) test -x /usr/bin/python3 ;;
     tcl) command -v tclsh ;;
     lld) command -v wasm-ld ;;
-    *-dev | *-wasm32 | wasi-libc) dpkg-query --status "$1" 2>&1 | grep '^Status: .* installed$' ;;
-    *) command -v "$1" ;;
+    *) command -v "$1" || dpkg-query --status "$1" 2>&1 | grep '^Status: .* installed$' ;;
     esac >/dev/null
 }
 
